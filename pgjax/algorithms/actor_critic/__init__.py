@@ -1,0 +1,1 @@
+"""Policy gradients with a bootstrapping critic."""

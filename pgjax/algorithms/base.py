@@ -1,0 +1,211 @@
+"""`Algorithm`: the interface that training, sweeps and the command line rely on."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from pgjax.algorithms import registry
+from pgjax.core import schedules
+from pgjax.core.config import Config
+from pgjax.core.counter import Counter
+from pgjax.core.env import Env, strong
+from pgjax.core.errors import InputError
+from pgjax.core.keys import Key, check_key, fast_key
+from pgjax.core.memory import require_memory, tree_bytes
+from pgjax.core.spec import Box, Discrete, Spec, batch_shape
+from pgjax.core.state import Metrics, TrainState
+from pgjax.core.transition import Transition, check_indices, conform
+from pgjax.experience.episodes import Episodes, play
+from pgjax.ops.distributions import Distribution
+
+_KINDS = {Discrete: "discrete", Box: "continuous"}
+# Parameters beyond this have run away, though float32 has not overflowed yet.
+_RUNAWAY = 1e15
+
+
+class Algorithm(Config):
+    """A frozen pytree of hyperparameters, whose methods are pure functions of a train state.
+
+    A subclass declares its fields and writes `setup`, `policy` and `update`; `name="..."` in the
+    class statement registers it. Its public methods are compiled and its batches checked for it.
+    """
+
+    observation_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        for method, wrap in _WRAPPERS.items():
+            if method in vars(cls):
+                setattr(cls, method, wrap(vars(cls)[method]))
+        if name is not None:
+            registry.register(name, cls)
+
+    @property
+    def name(self) -> str:
+        """The registered name that fits these settings best, or else the class's."""
+        return registry.name_of(self)
+
+    def setup(self, state: Any, key: Key, env: Env) -> Any:
+        """Add parameters, and whatever else the algorithm keeps, to a bare state."""
+        return state
+
+    def begin(self, state: Any, env: Env) -> Any:
+        """Start the environments that `collect` keeps running. Follows `setup`."""
+        return state
+
+    def collect(self, state: Any, env: Env) -> tuple[Any, Any]:
+        """Gather one iteration's experience, and add its steps to `state.steps`."""
+        raise NotImplementedError
+
+    def update(self, state: Any, batch: Any) -> tuple[Any, Metrics]:
+        """Learn from a batch. Metrics are scalars, and NaN where there is nothing to report."""
+        raise NotImplementedError
+
+    def policy(self, state: Any, obs: Any) -> Distribution:
+        """The distribution that evaluation draws from, for one observation or a batch."""
+        raise NotImplementedError
+
+    def value(self, state: Any, obs: Any) -> jax.Array:
+        """The estimated value of one observation or a batch."""
+        raise InputError(f"{self.name} has no critic, so it has no value function")
+
+    def behaviour(self, state: Any, obs: Any) -> Distribution:
+        """The distribution that `collect` draws from."""
+        return self.policy(state, obs)
+
+    def initial_memory(self, state: Any, count: int) -> Any:
+        """Zeros `[count, ...]` for a policy with memory."""
+        return None
+
+    def act(self, state: Any, obs: Any, memory: Any, explore: bool = False) -> tuple[Any, Any]:
+        """The distribution at `obs` and the next memory. Policies with memory override this."""
+        return (self.behaviour if explore else self.policy)(state, obs), memory
+
+    def init(self, key: Key, env: Env) -> Any:
+        """A fresh train state."""
+        check_key(key)
+        self.check_env(env)
+        return _init(self, key, env)
+
+    def step(self, state: Any, env: Env) -> tuple[Any, Metrics]:
+        """One iteration: `collect`, then `update`."""
+        return _step(self, state, env)
+
+    def check_env(self, env: Env) -> None:
+        """Raise `InputError` unless the algorithm suits the environment."""
+        if not isinstance(env, Env):
+            raise InputError(f"env must come from pgjax.make(...), not be a {type(env).__name__}")
+        for role, space, allowed in (
+            ("observations", env.spec.observation, self.observation_spaces),
+            ("actions", env.spec.action, self.action_spaces),
+        ):
+            if not isinstance(space, allowed):
+                raise InputError(
+                    f"{self.name} needs {_KINDS[allowed[0]]} {role}, but {env.name} has {space}"
+                )
+
+    def check_batch(self, state: Any, batch: Any) -> Any:
+        """Return the batch in the form that `update` expects, or raise `InputError`."""
+        return conform(batch, state.spec)
+
+    def steps_per_iteration(self) -> int | None:
+        """The steps that each iteration takes, or None if that varies."""
+        return None
+
+    def rates(self, state: Any) -> Metrics:
+        """The present value of each field that can follow a schedule."""
+        return {
+            name: schedules.value_at(getattr(self, name), state.steps)
+            for name, check in self.field_checks().items()
+            if check in (schedules.rate, schedules.probability)
+        }
+
+    def diverged(self, state: Any) -> jax.Array:
+        """Whether any parameter is NaN, infinite or beyond 1e15."""
+        sound = [jnp.all(jnp.abs(leaf) < _RUNAWAY) for leaf in jax.tree.leaves(state.params)]
+        return ~jnp.all(jnp.array(sound, bool))
+
+
+@jax.jit
+def _init(algo: Algorithm, key: Key, env: Env) -> Any:
+    state_key, setup_key = jax.random.split(fast_key(key))
+    state = algo.setup(TrainState(env.spec, state_key, Counter.of(0)), setup_key, env)
+    state = strong(algo.begin(state, env))
+    remedy = "lower buffer_size, num_envs or the network's size"
+    require_memory(f"one {algo.name} run on {env.name}", tree_bytes(state), remedy)
+    return state
+
+
+@jax.jit
+def _step(algo: Algorithm, state: Any, env: Env) -> tuple[Any, Metrics]:
+    state, batch = algo.collect(state, env)
+    state, metrics = algo.update(state, batch)
+    return state, state.finished.metrics() | algo.rates(state) | metrics
+
+
+def _compiled_collect(collect: Callable[..., Any]) -> Callable[..., Any]:
+    @jax.jit
+    @functools.wraps(collect)
+    def checked(self: Algorithm, state: Any, env: Env) -> Any:
+        self.check_env(env)
+        _check_spaces(state.spec, env)
+        return strong(collect(self, state, env))
+
+    return checked
+
+
+def _compiled_update(update: Callable[..., Any]) -> Callable[..., Any]:
+    @jax.jit
+    def compiled(self: Algorithm, state: Any, batch: Any) -> Any:
+        return strong(update(self, state, self.check_batch(state, batch)))
+
+    @functools.wraps(update)
+    def checked(self: Algorithm, state: Any, batch: Any) -> Any:
+        if isinstance(batch, Transition):
+            check_indices(batch, state.spec)
+        return compiled(self, state, batch)
+
+    return checked
+
+
+def _compiled_query(query: Callable[..., Any]) -> Callable[..., Any]:
+    @jax.jit
+    @functools.wraps(query)
+    def checked(self: Algorithm, state: Any, obs: Any) -> Any:
+        obs = jnp.asarray(obs, state.spec.observation.dtype)
+        batch_shape("obs", obs, state.spec.observation)
+        return query(self, state, obs)
+
+    return checked
+
+
+_WRAPPERS = {
+    "collect": _compiled_collect,
+    "update": _compiled_update,
+    "policy": _compiled_query,
+    "value": _compiled_query,
+    "q_values": _compiled_query,
+}
+
+
+def _check_spaces(spec: Spec, env: Env) -> None:
+    for trained, offered in (
+        (spec.observation, env.spec.observation),
+        (spec.action, env.spec.action),
+    ):
+        if str(trained) != str(offered):
+            raise InputError(f"the state was made for {trained}, but {env.name} has {offered}")
+
+
+def play_agent(
+    algo: Algorithm, state: Any, env: Env, key: Key, count: int, explore: bool = False, **how: bool
+) -> Episodes:
+    """Play `count` fresh episodes with the agent; `how` goes to `play`."""
+    _check_spaces(state.spec, env)
+    actor = functools.partial(algo.act, state, explore=explore)
+    keys = jax.random.split(key, count)
+    return play(env, actor, keys, algo.initial_memory(state, count), **how)

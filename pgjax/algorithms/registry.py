@@ -1,0 +1,33 @@
+"""Names for algorithms, as the command line, presets and results use them."""
+
+from typing import Any
+
+from pgjax.core.errors import lookup
+
+_REGISTRY: dict[str, tuple[Any, dict[str, Any]]] = {}
+
+
+def register(name: str, cls: type, **fields: Any) -> None:
+    """Name an algorithm class or, with `fields`, a variant of one."""
+    _REGISTRY[name] = (cls, fields)
+
+
+def algorithm_names() -> list[str]:
+    """Every registered name."""
+    return sorted(_REGISTRY)
+
+
+def algorithm(name: str, /, **fields: Any) -> Any:
+    """The algorithm of this name, with its class's defaults and these changes."""
+    cls, variant = _REGISTRY[lookup("algorithm", name, algorithm_names())]
+    return cls(**variant).replace(**fields)
+
+
+def name_of(algo: Any) -> str:
+    """The most specific registered name that describes `algo`, or else its class's name."""
+    fitting = [
+        (len(variant), name)
+        for name, (cls, variant) in _REGISTRY.items()
+        if cls is type(algo) and all(getattr(algo, k) == v for k, v in variant.items())
+    ]
+    return max(fitting)[1] if fitting else type(algo).__name__

@@ -1,0 +1,1 @@
+"""Gradient-free search over a policy's parameters."""

@@ -1,0 +1,37 @@
+"""Stochastic hill climbing."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from pgjax.algorithms.search.base import PolicySearch
+from pgjax.core.checks import Size
+from pgjax.core.keys import Key
+from pgjax.core.schedules import Rate, value_at
+from pgjax.core.state import Metrics
+from pgjax.experience.population import Population
+
+
+class HillClimbing(PolicySearch, name="hill-climbing"):
+    """Hill climbing on a policy's parameters (Russell and Norvig, chapter 4).
+
+        θ ← the best of θ, θ + σε₁, …, θ + σε_n,  ε ~ N(0, I)
+
+    θ is scored afresh beside its neighbours each time, so one lucky return cannot keep it in
+    place. It stays on a tie.
+    """
+
+    noise_std: Rate = 1.0
+    num_neighbours: Size = 7
+
+    def propose(self, state: Any, key: Key) -> jax.Array:
+        present = ravel_pytree(state.params)[0]
+        noise = jax.random.normal(key, (self.num_neighbours, present.size), present.dtype)
+        return jnp.vstack([present, present + value_at(self.noise_std, state.steps) * noise])
+
+    def update(self, state: Any, batch: Population) -> tuple[Any, Metrics]:
+        best = jnp.argmax(jnp.where(jnp.isnan(batch.returns), -jnp.inf, batch.returns))
+        params = ravel_pytree(state.params)[1](batch.candidates[best])
+        return state.replace(params=params), {"best_return": batch.returns[best]}

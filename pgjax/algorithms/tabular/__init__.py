@@ -1,0 +1,1 @@
+"""Learners that keep a table entry for each state."""

@@ -1,0 +1,158 @@
+"""Aggregate scores with bootstrap intervals (Agarwal et al. 2021).
+
+`scores` is a plain array `[runs]` or `[runs, environments]`, or a list with one array of runs
+for each environment, which may differ in length. Runs are resampled within their environment.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from pgjax.core.errors import InputError, lookup
+
+_RESAMPLES = 2000
+_VALUES_AT_ONCE = 4_000_000
+
+
+class Estimate(NamedTuple):
+    """A value and its confidence interval, which is NaN with fewer than two runs."""
+
+    value: Any
+    low: Any
+    high: Any
+
+
+def _iqm(*strata: np.ndarray) -> np.ndarray:
+    # As scipy's trim_mean(x, 0.25), but a full sort is faster than its partition on short rows.
+    pooled = np.sort(np.concatenate(strata, -1), -1)
+    cut = pooled.shape[-1] // 4
+    return pooled[..., cut : pooled.shape[-1] - cut].mean(-1)
+
+
+def _means(*strata: np.ndarray) -> np.ndarray:
+    return np.stack([runs.mean(-1) for runs in strata], -1)
+
+
+def _median(*strata: np.ndarray) -> np.ndarray:
+    return np.median(strata[0] if len(strata) == 1 else _means(*strata), -1)
+
+
+_STATISTICS: dict[str, Callable[..., np.ndarray]] = {
+    "iqm": _iqm,
+    "mean": lambda *strata: _means(*strata).mean(-1),
+    "median": _median,
+}
+
+
+def _strata(scores: Any) -> list[np.ndarray]:
+    is_list = isinstance(scores, list | tuple) and all(isinstance(x, np.ndarray) for x in scores)
+    try:
+        if is_list and all(x.ndim == 1 for x in scores):
+            strata = [np.asarray(runs, float) for runs in scores]
+        else:
+            strata = list(np.atleast_2d(np.asarray(scores, float).T))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"scores must be numbers, [runs] or [runs, environments]: {error}"
+        ) from error
+    if not strata or any(runs.ndim != 1 or not runs.size for runs in strata):
+        raise InputError("scores must be [runs] or [runs, environments], and not empty")
+    if not all(np.isfinite(runs).all() for runs in strata):
+        raise InputError("scores hold NaN or infinity; decide what diverged runs are worth first")
+    return strata
+
+
+def bootstrap(
+    statistic: Callable[..., np.ndarray],
+    strata: Sequence[np.ndarray],
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> Estimate:
+    """`statistic(*strata)`, which reduces their last axis, with a percentile interval.
+
+    Plain percentile intervals are too narrow for few runs, so the level is raised to undo the
+    bootstrap's low variance and to match Student's t (Hesterberg 2015).
+    """
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence must be between 0 and 1, not {confidence!r}")
+    value = statistic(*strata)
+    sizes = [runs.shape[-1] for runs in strata]
+    if min(sizes) < 2:
+        return Estimate(value, value * np.nan, value * np.nan)
+    widening = np.sqrt(min(sizes) / (min(sizes) - 1))
+    quantile = widening * stats.t.ppf((1 + confidence) / 2, sum(sizes) - len(sizes))
+    interval = stats.bootstrap(
+        tuple(strata),
+        lambda *samples, axis: statistic(*samples),
+        n_resamples=_RESAMPLES,
+        batch=max(1, _VALUES_AT_ONCE // sum(runs.size for runs in strata)),
+        vectorized=True,
+        axis=-1,
+        confidence_level=min(2 * stats.norm.cdf(quantile) - 1, 1 - 1e-9),
+        method="percentile",
+        rng=np.random.default_rng(seed),
+    ).confidence_interval
+    return Estimate(value, interval.low, interval.high)
+
+
+def aggregate(scores: Any, statistic: str = "iqm", confidence: float = 0.95) -> Estimate:
+    """The "iqm", "mean" or "median" of the scores.
+
+    The IQM is the mean of the middle half of all runs. Across environments, the mean and the
+    median are those of the environments' means.
+    """
+    function = _STATISTICS[lookup("statistic", statistic, _STATISTICS)]
+    return Estimate(*map(float, bootstrap(function, _strata(scores), confidence)))
+
+
+def iqm_by_row(scores: np.ndarray, confidence: float = 0.95) -> Estimate:
+    """The IQM of each row of `scores [rows, runs]`, in which NaN marks a missing run."""
+    packed, counts = np.sort(scores, -1), (~np.isnan(scores)).sum(-1)
+    table = np.full((3, len(scores)), np.nan)
+    for count in np.unique(counts[counts > 0]):
+        rows = np.flatnonzero(counts == count)
+        for part in np.array_split(rows, -(-len(rows) // 1000)):
+            table[:, part] = bootstrap(_iqm, [packed[part, :count]], confidence)
+    return Estimate(*table)
+
+
+def normalize(scores: Any, low: Any, high: Any) -> np.ndarray:
+    """(score − low) / (high − low), with one `low` and `high` for each environment."""
+    scores, low, high = (np.asarray(x, float) for x in (scores, low, high))
+    if np.any(low == high):
+        raise InputError("low and high are equal for an environment, so its scores have no scale")
+    return (scores - low) / (high - low)
+
+
+def probability_of_improvement(first: Any, second: Any, confidence: float = 0.95) -> Estimate:
+    """The chance that a run of `first` beats one of `second`, averaged over the environments.
+
+    Ties count a half, which makes it the Mann-Whitney statistic.
+    """
+    xs, ys = _strata(first), _strata(second)
+    if len(xs) != len(ys):
+        raise InputError(f"the scores cover {len(xs)} and {len(ys)} environments; they must match")
+
+    def wins(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        n, m = x.shape[-1], y.shape[-1]
+        ranks = stats.rankdata(np.concatenate([x, y], -1), axis=-1)
+        return (ranks[..., :n].sum(-1) - n * (n + 1) / 2) / (n * m)
+
+    def mean_wins(*strata: np.ndarray) -> np.ndarray:
+        return np.mean(list(map(wins, strata[: len(xs)], strata[len(xs) :])), 0)
+
+    return Estimate(*map(float, bootstrap(mean_wins, xs + ys, confidence)))
+
+
+def performance_profile(scores: Any, thresholds: Any, confidence: float = 0.95) -> Estimate:
+    """For each threshold, the share of runs above it, averaged over the environments."""
+    levels = np.asarray(thresholds, float).reshape(-1, 1)
+    above = [(runs > levels).astype(float) for runs in _strata(scores)]
+    return bootstrap(_STATISTICS["mean"], above, confidence)
+
+
+def steps_to_reach(steps: Any, curves: Any, score: float) -> np.ndarray:
+    """The first step at which each of `curves [..., points]` is at least `score`, or infinity."""
+    return np.where(np.asarray(curves) >= score, np.asarray(steps, float), np.inf).min(-1)

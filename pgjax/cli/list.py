@@ -1,0 +1,58 @@
+"""`pgjax list`."""
+
+import argparse
+import inspect
+from typing import Any
+
+from pgjax.algorithms.registry import algorithm, algorithm_names
+from pgjax.cli.tables import print_table
+from pgjax.core import text
+from pgjax.core.errors import lookup
+from pgjax.core.spec import Box, Discrete
+from pgjax.envs.make import environment_names, make
+from pgjax.experiments import presets
+
+_KINDS = {(Discrete,): "discrete", (Box,): "continuous"}
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.name is None:
+        return _everything()
+    name = lookup("name", options.name, algorithm_names() + environment_names())
+    if name not in algorithm_names():
+        return _environment(name)
+    algo = presets.preset(name, options.env) if options.env else algorithm(name)
+    print(inspect.getdoc(type(algo)), end="\n\n")
+    rows = [
+        (_flag(field), text.brief(value), "no" if field in algo.swept_fields else "yes")
+        for field, value in algo.fields().items()
+    ]
+    print_table(f"Fields of {name}", ("flag", "value", "recompiles"), sorted(rows))
+    if options.env:
+        print(f"Steps: {presets.preset_steps(name, options.env):,}")
+    return None
+
+
+def _flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def _everything() -> None:
+    rows = []
+    for name in algorithm_names():
+        algo = algorithm(name)
+        kinds = (_KINDS.get(x, "any") for x in (algo.observation_spaces, algo.action_spaces))
+        rows.append((name, *kinds, ", ".join(presets.tables(name))))
+    print_table("Algorithms", ("name", "observations", "actions", "presets"), rows)
+    print_table("Environments", ("id",), [(name,) for name in environment_names()])
+    print("`pgjax list NAME` shows an algorithm's fields or an environment's parameters.")
+
+
+def _environment(name: str) -> None:
+    env: Any = make(name)
+    spec = env.spec
+    print(
+        f"{name}: observations {spec.observation}, actions {spec.action}, {spec.max_steps} steps\n"
+    )
+    rows = [(_flag(f"env.{field}"), text.brief(value)) for field, value in env.parameters().items()]
+    print_table("Parameters", ("flag", "value"), rows)

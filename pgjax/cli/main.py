@@ -1,0 +1,93 @@
+"""The command line's grammar. Commands are imported only once one has been chosen."""
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from pgjax import __version__
+from pgjax.core.errors import InputError
+
+_TRAIN_HELP = """\
+Every field of the algorithm is a flag too, and several values make a grid:
+
+  pgjax train ppo CartPole-v1 --seeds 32
+  pgjax train ppo CartPole-v1 --steps 100k --learning-rate 1e-4 3e-4 --out runs/lr
+  pgjax train dqn Acrobot-v1 --network.hidden 64,64 128,128 --dueling
+  pgjax train ppo Pendulum-v1 --env.g 5 10 --gamma "Uniform(0.9, 0.99)" --samples 8
+
+Fields start from the preset. `pgjax list ALGORITHM` shows them."""
+
+
+def _add_running(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", metavar="FOLDER", help="where to store, or resume (default: a new one in runs/)")
+    add("--dry-run", action="store_true", help="print the runs, compilations and memory, and stop")
+    add("--checkpoint-seconds", metavar="S", help="how often to store unfinished runs (60)")
+    add("--scheduler", dest="client", metavar="ADDRESS", help="train on this Dask cluster")
+    add("--shard", metavar="I/N", help="train every N-th run, from run I on, counting from 0")
+    add("--tensorboard", action="store_true", help="also log to FOLDER/tensorboard")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pgjax", description="Reinforcement learning in JAX.")
+    parser.add_argument("--version", action="version", version=f"pgjax {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=epilog,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    train = command("train", "train many seeds of one algorithm on one environment", _TRAIN_HELP)
+    train.add_argument("algorithm")
+    train.add_argument("env")
+    train.add_argument("--seeds", metavar="N", help="the number of seeds (8)")
+    train.add_argument("--steps", metavar="N", help="steps a run, such as 100k (the preset's)")
+    train.add_argument("--evaluations", metavar="N", help="evaluations a run; 0 for none (10)")
+    train.add_argument("--episodes", metavar="N", help="episodes an evaluation (16)")
+    train.add_argument("--greedy", action="store_true", help="evaluate the policy's mode")
+    train.add_argument("--samples", metavar="N", help="draws of the Uniform and LogUniform axes")
+    train.add_argument("--search-seed", metavar="N", help="the seed of those draws (0)")
+    _add_running(train)
+
+    listing = command("list", "list the algorithms and environments, or one's fields")
+    listing.add_argument("name", nargs="?", help="an algorithm or an environment")
+    listing.add_argument("env", nargs="?", help="show the algorithm's preset for this environment")
+    return parser
+
+
+def _use_compilation_cache() -> None:
+    """Set through the environment, so that the user's own JAX settings win."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "pgjax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    parser = _parser()
+    options, flags = parser.parse_known_args(argv)
+    if flags and options.command not in ("train", "watch"):
+        parser.error(f"unrecognized arguments: {' '.join(flags)}")
+    options.flags = flags
+    if argv is None:
+        _use_compilation_cache()
+        warnings.formatwarning = lambda message, *_, **__: f"pgjax: warning: {message}\n"
+    try:
+        return importlib.import_module(f"pgjax.cli.{options.command}").run(options) or 0
+    except (InputError, OSError) as error:
+        print(f"pgjax: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("pgjax: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,82 @@
+"""What `pgjax train` and `pgjax sweep` share: the folder, the run, the table and the plot."""
+
+import argparse
+import contextlib
+import itertools
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from pgjax.cli.tables import print_table
+from pgjax.core.errors import InputError
+from pgjax.experiments.sweep import sweep
+
+_MAX_ROWS = 40
+
+
+def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the named options that the user gave."""
+    return {name: vars(options)[name] for name in names if vars(options)[name] not in (None, False)}
+
+
+def run_sweep(options: argparse.Namespace, title: str, arguments: dict[str, Any]) -> None:
+    """Run a sweep with these arguments and the command's own, and show its results."""
+    arguments = arguments | given(options, "checkpoint_seconds", "client", "shard", "out")
+    if options.dry_run:
+        print(sweep(**arguments, dry_run=True))
+        return
+    if options.shard and "out" not in arguments:
+        raise InputError("shards need a folder to share: give --out")
+    is_new = "out" not in arguments
+    out = _new_folder(title) if is_new else Path(arguments.pop("out"))
+    try:
+        with contextlib.ExitStack() as stack:
+            if options.tensorboard:
+                from pgjax.experiments.tensorboard import TensorBoard
+
+                arguments["callback"] = stack.enter_context(TensorBoard(out / "tensorboard"))
+            results = sweep(**arguments, out=out)
+    except (KeyboardInterrupt, OSError):
+        if (out / "experiment.json").exists():
+            print(f"To resume, run the same command with --out {out}", file=sys.stderr)
+        raise
+    finally:
+        if is_new and not any(out.iterdir()):
+            out.rmdir()
+    _show(results, out)
+
+
+def _new_folder(title: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "_", title)
+    Path("runs").mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        folder = Path("runs") / f"{stem}-{number}"
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+    raise AssertionError
+
+
+def _show(results: Any, out: Path) -> None:
+    table = results.summary()
+    hidden = len(table) - _MAX_ROWS
+    shown = table.sort_values("iqm", ascending=False).head(_MAX_ROWS) if hidden > 0 else table
+    scores = shown[["iqm", "iqm_low", "iqm_high", "mean"]].map(_score)
+    shown = shown.assign(iqm=scores["iqm"], mean=scores["mean"])
+    shown["iqm_low"] = (scores["iqm_low"] + " to " + scores["iqm_high"]).replace("- to -", "-")
+    shown = shown.drop(columns="iqm_high").rename(columns={"iqm": "IQM", "iqm_low": "95% interval"})
+    title = f"Final {results.score.replace('_', ' ')}"
+    print_table(title, list(shown), shown.fillna("").itertuples(index=False))
+    if hidden > 0:
+        print(f"These are the best {_MAX_ROWS} settings; {hidden:,} more are stored.")
+    if table["diverged"].any():
+        print(f"{table['diverged'].sum()} runs diverged. They are counted above and have no score.")
+    if table["runs"].any():
+        results.plot().savefig(out / "curves.png")
+        print(f"Plot:    {out / 'curves.png'}")
+    print(f"Results: {out}")
+
+
+def _score(value: float) -> str:
+    return "-" if value != value else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3f}"

@@ -1,0 +1,125 @@
+"""Types for settings. Each carries a check that returns the value in its canonical form.
+
+A check takes the setting's name and its value. Traced values pass unchecked, and arrays are
+checked element by element, so that settings can be built under `jit` and `vmap`.
+"""
+
+import math
+import numbers
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+
+from pgjax.core.errors import InputError, lookup
+
+Check = Callable[[str, Any], Any]
+
+MAX_SIZE = 2**31 - 1
+MAX_STEPS = 10**15
+
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+_SCALED = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s*([kmgb]?)")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+
+
+def number_in(text: str) -> int | float | None:
+    """Read `100000`, `100_000`, `100,000`, `1e5` or `100k`; None if the text is no number."""
+    text = text.strip().lower()
+    if text.lstrip("+-") in ("nan", "inf"):
+        return float(text)
+    match = _SCALED.fullmatch(text.replace(",", "") if _GROUPED.fullmatch(text) else text)
+    if not match:
+        return None
+    value = Decimal(match[1].replace("_", "")) * _SUFFIXES[match[2]]
+    return int(value) if value == int(value) and abs(value) < 2**63 else float(value)
+
+
+def whole(low: int, high: int = MAX_SIZE) -> Check:
+    """A whole number from `low` to `high`."""
+
+    def check(name: str, value: Any) -> int:
+        if isinstance(value, jax.core.Tracer):
+            raise InputError(f"{name} fixes a shape or a loop, so it cannot be a traced value")
+        number = _scalar(value)
+        if number is None or not low <= number <= high or number != int(number):
+            raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+        return int(number)
+
+    return check
+
+
+def number(wanted: str, holds: Callable[[np.ndarray], Any]) -> Check:
+    """A float, or an array of floats, for which `holds` is true."""
+
+    def check(name: str, value: Any) -> Any:
+        if isinstance(value, jax.core.Tracer):
+            return value
+        is_batch = isinstance(value, np.ndarray | jax.Array) and value.ndim > 0
+        scalar = math.nan if is_batch else _scalar(value)
+        numbers_ = np.asarray(value if is_batch else scalar, float)
+        if scalar is None or not np.all(holds(numbers_)):
+            raise InputError(f"{name} must be {wanted}, not {value!r}")
+        return numbers_.astype(np.float32) if is_batch else float(scalar)
+
+    return check
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, str):
+        return number_in(value)
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return value if is_number else None
+
+
+def boolean(name: str, value: Any) -> bool:
+    """True or false."""
+    if isinstance(value, numbers.Integral | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise InputError(f"{name} must be true or false, not {value!r}")
+
+
+def optional(check: Check) -> Check:
+    """None, or a value that passes `check`."""
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def one_of(*options: str, or_function: bool = False) -> Check:
+    """One of the named options or, if allowed, the user's own function."""
+
+    def check(name: str, value: Any) -> Any:
+        return value if or_function and callable(value) else lookup(name, value, options)
+
+    return check
+
+
+def function(name: str, value: Any) -> Any:
+    """Something that can be called."""
+    if not callable(value):
+        raise InputError(f"{name} must be a function, not {value!r}")
+    return value
+
+
+real = number("a number", lambda x: ~np.isnan(x))
+finite = number("a finite number", np.isfinite)
+fraction = number("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+non_negative = number("a finite number, zero or more", lambda x: np.isfinite(x) & (x >= 0))
+positive = number("a finite number above zero", lambda x: np.isfinite(x) & (x > 0))
+size = whole(1)
+count = whole(0)
+budget = whole(1, MAX_STEPS)
+
+# Floats are pytree leaves, which a sweep varies without compiling again.
+Finite = Annotated[float, finite]
+Fraction = Annotated[float, fraction]
+NonNegative = Annotated[float, non_negative]
+Positive = Annotated[float, positive]
+OptionalPositive = Annotated[float | None, optional(positive)]
+# Integers fix shapes and loop lengths, so each value has its own compiled program.
+Size = Annotated[int, size]
+Count = Annotated[int, count]

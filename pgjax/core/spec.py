@@ -1,0 +1,122 @@
+"""What an algorithm may know about an environment: its spaces and its time limit."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pgjax.core.errors import InputError
+from pgjax.core.text import constructible
+
+# Environments write float32's largest value where they mean "unbounded".
+_UNBOUNDED = 1e30
+
+
+@constructible
+@dataclass(frozen=True)
+class Discrete:
+    """The integers 0 … n − 1, as int32 scalars."""
+
+    n: int
+    shape: ClassVar[tuple[int, ...]] = ()
+    dtype: ClassVar[Any] = np.int32
+
+    def clip(self, value: Any) -> jax.Array:
+        """The nearest member of the space."""
+        return jnp.clip(jnp.asarray(value, self.dtype), 0, self.n - 1)
+
+    def encode(self, value: Any) -> jax.Array:
+        """A network's input: one-hot, `[...] -> [..., n]`."""
+        return jax.nn.one_hot(value, self.n, dtype=np.float32)
+
+    def __str__(self) -> str:
+        return f"Discrete({self.n})"
+
+
+@constructible
+@dataclass(frozen=True)
+class Box:
+    """Float32 arrays of one shape. Each bound is one number, or a flat tuple of one an element."""
+
+    shape: tuple[int, ...]
+    low: float | tuple[float, ...] = -math.inf
+    high: float | tuple[float, ...] = math.inf
+    dtype: ClassVar[Any] = np.float32
+
+    @classmethod
+    def between(cls, low: Any, high: Any, shape: tuple[int, ...]) -> Self:
+        """The box with bounds given as numbers or arrays that broadcast to `shape`."""
+
+        def compact(bound: Any) -> Any:
+            flat = np.broadcast_to(np.asarray(bound, np.float32), shape).ravel()
+            flat = np.where(np.abs(flat) > _UNBOUNDED, np.copysign(np.inf, flat), flat)
+            return float(flat[0]) if np.all(flat == flat[0]) else tuple(flat.tolist())
+
+        return cls(tuple(map(int, shape)), compact(low), compact(high))
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Low and high, each of the space's shape."""
+        low, high = (np.resize(np.float32(bound), self.shape) for bound in (self.low, self.high))  # type: ignore[arg-type]
+        return low, high
+
+    @property
+    def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        """The map from [−1, 1] onto each bounded element. Unbounded ones get radius 1."""
+        low, high = self.bounds
+        bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
+        inner_low, inner_high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        return np.clip((inner_low + inner_high) / 2, low, high), (inner_high - inner_low) / 2
+
+    def clip(self, value: Any) -> jax.Array:
+        """The nearest member of the space; NaN counts as zero."""
+        return jnp.clip(jnp.nan_to_num(jnp.asarray(value, self.dtype)), *self.bounds)
+
+    def encode(self, value: Any) -> jax.Array:
+        """A network's input: the value in float32."""
+        return jnp.asarray(value, np.float32)
+
+    def __str__(self) -> str:
+        return f"Box{self.shape}"
+
+
+Space = Discrete | Box
+
+
+@constructible
+@dataclass(frozen=True)
+class Spec:
+    """An environment's spaces, and the most steps that an episode can take."""
+
+    observation: Space
+    action: Space
+    max_steps: int
+
+    @property
+    def num_actions(self) -> int:
+        """The number of discrete actions."""
+        assert isinstance(self.action, Discrete)
+        return self.action.n
+
+    @property
+    def num_states(self) -> int:
+        """The number of discrete observations."""
+        assert isinstance(self.observation, Discrete)
+        return self.observation.n
+
+
+def batch_shape(name: str, value: Any, space: Space) -> tuple[int, ...]:
+    """The leading axes of an array of members of `space`."""
+    shape = jnp.shape(value)
+    split = len(shape) - len(space.shape)
+    if split < 0 or shape[split:] != space.shape:
+        raise InputError(f"{name} has shape {shape}, which does not end in {space.shape}")
+    return shape[:split]

@@ -1,0 +1,1 @@
+"""Environments, and `make`, which builds them."""

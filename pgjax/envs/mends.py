@@ -1,0 +1,135 @@
+"""Repairs to the gymnax 1.1 environments that give wrong results."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnax.environments.bsuite import bandit, mnist
+from gymnax.environments.classic_control import continuous_mountain_car
+from gymnax.environments.minatar import asterix
+from gymnax.environments.misc import pong, reacher, rooms
+
+from pgjax.core.errors import InputError
+from pgjax.core.keys import Key
+
+# Parameters that the environment accepts and never reads.
+UNREAD_PARAMS = {
+    "Acrobot-v1": ("link_length_2",),
+    "Asterix-MinAtar": ("shot_cool_down",),
+    "Seaquest-MinAtar": ("ramp_interval", "enemy_move_interval"),
+}
+
+# The agent sees the clock, so the horizon is part of the task and nothing follows it.
+FINITE_HORIZON = (
+    "BernoulliBandit-misc",
+    "DiscountingChain-bsuite",
+    "GaussianBandit-misc",
+    "MetaMaze-misc",
+    "PointRobot-misc",
+)
+
+
+def derived_params(name: str, params: Any, changed: set[str]) -> dict[str, Any]:
+    """New values for the parameters that follow from the changed ones."""
+    derived = {}
+    if name == "CartPole-v1" and changed & {"masscart", "masspole"}:
+        derived["total_mass"] = params.masscart + params.masspole
+    if name == "CartPole-v1" and changed & {"masspole", "length"}:
+        derived["polemass_length"] = params.masspole * params.length
+    return {field: value for field, value in derived.items() if field not in changed}
+
+
+class _MountainCarContinuous(continuous_mountain_car.ContinuousMountainCar):
+    """The car stops at the left wall; gymnax stops it at the goal instead."""
+
+    def step_env(self, key: Key, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+        force = jnp.reshape(action, ())
+        push = params.power * force - params.gravity * jnp.cos(3 * state.position)
+        velocity = jnp.clip(state.velocity + push, -params.max_speed, params.max_speed)
+        position = jnp.clip(state.position + velocity, params.min_position, params.max_position)
+        velocity = jnp.where(position <= params.min_position, jnp.maximum(velocity, 0), velocity)
+        state = state.replace(position=position, velocity=velocity, time=state.time + 1)
+        arrived = self.is_terminated(state, params)
+        return self.get_obs(state), state, 100.0 * arrived - 0.1 * force**2, arrived, {}
+
+
+class _Asterix(asterix.MinAsterix):
+    """New entities take a free row; gymnax sometimes overwrites a live one."""
+
+    def step_env(self, key: Key, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+        draws = jax.random.uniform(key, (10,))
+        free = state.entities[:, 4] == 0
+        row = jnp.argmax(jnp.where(free, draws[:8], -1))
+        rightwards, gold = draws[8] < 1 / 2, draws[9] < 1 / 3
+        entity = jnp.array([jnp.where(rightwards, 0, 9), row + 1, rightwards, gold, 1])
+        due = state.spawn_timer == 0
+        filled = due & free & (jnp.arange(8) == row)
+        state = state.replace(
+            entities=jnp.where(filled[:, None], entity, state.entities),
+            spawn_timer=jnp.where(due, state.spawn_speed, state.spawn_timer),
+        )
+        state, reward, hit = asterix.step_entities(
+            asterix.step_agent(state, self.action_set[action])
+        )
+        state = asterix.step_timers(state, params).replace(time=state.time + 1, terminal=hit)
+        return self.get_obs(state), state, reward, hit, {}
+
+
+class _Pong(pong.Pong):
+    """The ball bounces at row 0; in gymnax it leaves the field."""
+
+    def step_env(self, key: Key, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+        position, velocity = state.ball_position, state.ball_velocity
+        # Moving the ball's mirror image is the same as moving the ball and then reflecting it.
+        mirror = jnp.array([jnp.where(position[0] + velocity[0] < 0, -1, 1), 1])
+        state = state.replace(ball_position=position * mirror, ball_velocity=velocity * mirror)
+        _, state, *outcome = super().step_env(key, state, action, params)
+        state = state.replace(last_ball_position=position)
+        return self.get_obs(state), state, *outcome
+
+
+class _SimpleBandit(bandit.SimpleBandit):
+    """The arms stay in place; gymnax reshuffles them after each pull, so nothing can be learnt."""
+
+    def reset_env(self, key: Key, params: Any) -> tuple[Any, Any]:
+        with jax.ensure_compile_time_eval():
+            return super().reset_env(jax.random.key(0), params)
+
+
+class _MNISTBandit(mnist.MNISTBandit):
+    """Pixels run from 0 to 1; gymnax reads the bright ones as negative."""
+
+    def reset_env(self, key: Key, params: Any) -> tuple[Any, Any]:
+        obs, state = super().reset_env(key, params)
+        return jnp.where(obs < 0, obs + 256 / 255, obs), state
+
+
+class _FourRooms(rooms.FourRooms):
+    """The image shows the agent where it is; gymnax swaps its row and column."""
+
+    def get_obs(self, state: Any, params: Any = None, key: Any = None) -> jax.Array:
+        if self.use_visual_obs:
+            state = state.replace(pos=state.pos[::-1])
+        return super().get_obs(state, params, key)
+
+
+_MENDED = {
+    mended.__base__: mended
+    for mended in (_MountainCarContinuous, _Asterix, _Pong, _SimpleBandit, _MNISTBandit, _FourRooms)
+}
+
+
+@functools.lru_cache(maxsize=256)
+def mend(env: Any) -> Any:
+    """A repaired copy of the environment, inside any wrappers; itself if it needs no repair."""
+    if isinstance(env, reacher.Reacher) and env.num_joints != 2:
+        raise InputError("gymnax's Reacher works only with num_joints=2")
+    fields = dict(vars(env))
+    if "_env" in fields:
+        fields["_env"] = mend(env._env)
+    if type(env) not in _MENDED and fields.get("_env") is vars(env).get("_env"):
+        return env
+    copy = object.__new__(_MENDED.get(type(env), type(env)))
+    vars(copy).update(fields)
+    return copy

@@ -1,0 +1,1 @@
+"""Ways to gather and keep experience: rollouts, whole episodes, replay, populations."""

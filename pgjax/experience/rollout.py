@@ -1,0 +1,64 @@
+"""Fixed-length rollouts that carry on across episodes and across calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from pgjax.core.env import Env, Step
+from pgjax.core.keys import Key
+from pgjax.core.state import Finished, Running
+from pgjax.core.transition import Transition
+from pgjax.ops.distributions import Distribution
+
+Actor = Callable[[jax.Array, Any], tuple[Distribution, Any]]
+"""`(obs [N, ...], memory) -> (distribution, memory)`. Memory starts each episode at zero."""
+
+
+def begin(env: Env, keys: Key, memory: Any = None) -> Running:
+    """Start an episode for each of `keys [N]`."""
+    obs, env_state = jax.vmap(env.reset)(keys)
+    zeros = jnp.zeros(len(keys), jnp.float32)
+    return Running(obs, env_state, zeros, zeros.astype(jnp.int32), memory)
+
+
+def act_once(
+    env: Env, actor: Actor, running: Running, action_key: Key, env_keys: Key, greedy: bool = False
+) -> tuple[Running, Transition, jax.Array]:
+    """One step in each environment. Also returns each episode's return up to and with it."""
+    policy, memory = actor(running.obs, running.memory)
+    action = policy.mode() if greedy else policy.sample(action_key)
+    step: Step = jax.vmap(env.step)(env_keys, running.env_state, action)
+    transition = Transition(
+        obs=running.obs,
+        action=action,
+        reward=step.reward,
+        next_obs=step.next_obs,
+        terminated=step.terminated,
+        truncated=step.truncated,
+        log_prob=policy.log_prob(action),
+        time=running.lengths,
+        memory=running.memory,
+    )
+    returns = running.returns + step.reward
+
+    def restarted(x: jax.Array) -> jax.Array:
+        return jnp.where(transition.done.reshape(-1, *[1] * (x.ndim - 1)), 0, x)
+
+    carried = jax.tree.map(restarted, (returns, running.lengths + 1, memory))
+    return Running(step.obs, step.state, *carried), transition, returns
+
+
+def rollout(
+    env: Env, actor: Actor, running: Running, key: Key, num_steps: int
+) -> tuple[Running, Transition, Finished]:
+    """Take `num_steps` steps in every environment; the batch is `[num_steps, envs]`."""
+
+    def one_step(running: Running, keys: Key) -> tuple[Running, Any]:
+        running, transition, returns = act_once(env, actor, running, keys[0], keys[1:])
+        return running, (transition, returns)
+
+    keys = jax.random.split(key, (num_steps, 1 + len(running.returns)))
+    running, (batch, returns) = jax.lax.scan(one_step, running, keys)
+    return running, batch, Finished.of(batch.done, returns, batch.time + 1)

@@ -1,0 +1,81 @@
+"""Saving and loading one agent: its settings and its whole train state."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import pgjax.algorithms  # noqa: F401  (registers the names that stored text uses)
+from pgjax.algorithms.base import Algorithm
+from pgjax.core import text
+from pgjax.core.env import Env
+from pgjax.core.errors import InputError
+from pgjax.envs.make import make
+from pgjax.experiments import files
+
+FORMAT = 1
+
+
+def check_format(version: Any, path: Path) -> None:
+    """Refuse a format that this release does not know."""
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}; this pgjax reads {FORMAT}, so upgrade it")
+
+
+def save_agent(path: str | Path, algo: Algorithm, state: Any, env: Env) -> None:
+    """Write one `.npz` file from which `load_agent` can act and train on exactly."""
+    arrays = files.state_to_arrays(state)
+    files.state_from_arrays(arrays, _state_shapes(algo, env))  # refuse what could not be loaded
+    tables: files.Arrays = {}
+    record = {
+        "format": FORMAT,
+        "algorithm_settings": text.describe(algo, tables),
+        "env_settings": text.describe(env, tables),
+    }
+    arrays |= {f"arrays/{key}": table for key, table in tables.items()}
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    files.write_arrays(Path(path), arrays | {"record": np.array(json.dumps(record))})
+
+
+def load_agent(
+    path: str | Path, algo: Algorithm | None = None, env: Env | None = None
+) -> tuple[Algorithm, Any]:
+    """Read `(algo, state)`. Loading runs no code, so pass `algo` or `env` if they hold your own."""
+    with files.open_arrays(Path(path)) as archive:
+        arrays = dict(archive)
+        record = json.loads(arrays["record"].item())
+    check_format(record.get("format"), Path(path))
+    algo, env = rebuild(record, lambda key: arrays[f"arrays/{key}"], algo, env)
+    return algo, restore(arrays, algo, env)
+
+
+def rebuild(
+    record: Mapping[str, Any],
+    tables: Callable[[str], np.ndarray],
+    algo: Algorithm | None,
+    env: Env | None,
+) -> tuple[Algorithm, Env]:
+    """The algorithm and the environment that a record describes, unless they are given."""
+
+    def read(field: str, argument: str) -> Any:
+        try:
+            return text.parse(record[field], tables)
+        except InputError as error:
+            raise InputError(
+                f"cannot rebuild {argument}: {error}. Pass it as {argument}="
+            ) from error
+
+    algo = read("algorithm_settings", "algo") if algo is None else algo
+    return algo, read("env_settings", "env") if env is None else make(env)
+
+
+def restore(arrays: Mapping[str, Any], algo: Algorithm, env: Env) -> Any:
+    """One run's state, on the default device."""
+    return jax.device_put(files.state_from_arrays(arrays, _state_shapes(algo, env)))
+
+
+def _state_shapes(algo: Algorithm, env: Env) -> Any:
+    return jax.eval_shape(algo.init, jax.random.key(0), env)

@@ -1,0 +1,137 @@
+"""The sweep's main thread: it hands out jobs, stores what comes back, and reports."""
+
+import concurrent.futures
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pgjax.experiments import jobs
+from pgjax.experiments.files import Arrays
+from pgjax.experiments.jobs import Job
+from pgjax.experiments.plan import Plan, Run
+from pgjax.experiments.progress import Show
+from pgjax.experiments.store import Store, chunk_name
+from pgjax.experiments.workers import Cluster, Threads
+
+Callback = Callable[[dict[str, Any]], None]
+
+_POLL_SECONDS = 0.2
+
+
+def remaining_jobs(
+    plan: Plan, runs: Sequence[Run], store: Store, workers: Threads | Cluster, repair: bool = True
+) -> list[Job]:
+    """The jobs for those of `runs` that are not stored yet, the half-done ones first."""
+    done = {run for _, stored, _ in store.logs("curves", verify=repair) for run in stored}
+    pending = dict.fromkeys(run for run in runs if run not in done)
+    group_of = {setting: group for group in plan.groups for setting in group.leaves}
+    resumed = []
+    for name, stored, _ in store.logs("checkpoints", verify=repair):
+        if all(run in pending for run in stored):
+            resumed.append(Job(group_of[stored[0][0]], stored, len(stored), has_checkpoint=True))
+            for run in stored:
+                del pending[run]
+        elif repair and done.issuperset(stored):
+            store.discard_checkpoint(name)
+
+    fresh: list[Job] = []
+    by_group = defaultdict(list)
+    for run in pending:
+        by_group[id(group_of[run[0]])].append(run)
+    for group in plan.groups:
+        own = by_group[id(group)]
+        again = [job for job in resumed if job.group is group]
+        # Sized from the whole group, so that a resumed sweep finds its programs in the cache.
+        count = sum(group_of[setting] is group for setting, _ in runs) if own or again else 1
+        width = jobs.chunk_width(
+            group.program, count, workers.count, workers.vectorize, workers.memory
+        )
+        width = max([width, *(job.width for job in again)]) if again else min(width, len(own) or 1)
+        for job in again:
+            job.width = width
+        fresh += jobs.cut(group, own, width)
+    return resumed + fresh
+
+
+class Driver:
+    """Runs jobs to their end. If interrupted, it first stores how far each one has got."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        workers: Threads | Cluster,
+        checkpoint_seconds: float,
+        callback: Callback | None,
+    ) -> None:
+        self._plan, self._store, self._workers = plan, store, workers
+        self._seconds, self._callback = checkpoint_seconds, callback
+        self._active: dict[concurrent.futures.Future[Any], Job] = {}
+        self._finished_steps = self._finished_runs = 0
+
+    def run(self, pending: Sequence[Job], show: Show) -> None:
+        waiting = iter(pending)
+        try:
+            self._fill(waiting)
+            while self._active:
+                returned, _ = concurrent.futures.wait(
+                    self._active, _POLL_SECONDS, "FIRST_COMPLETED"
+                )
+                for future in returned:
+                    job, arrays = self._active.pop(future), future.result()
+                    if not self._keep(job, arrays):
+                        self._submit(job, arrays)
+                self._fill(waiting)
+                for job in self._active.values():
+                    self._report(job)
+                live = sum(job.reached * len(job.runs) for job in self._active.values())
+                show(self._finished_steps + live, self._finished_runs)
+        except KeyboardInterrupt:
+            self._workers.stop()
+            for future, job in self._active.items():
+                if future.done() and not future.cancelled() and not future.exception():
+                    self._callback = None
+                    self._keep(job, future.result())
+            raise
+        finally:
+            self._workers.stop()
+
+    def _fill(self, waiting: Iterator[Job]) -> None:
+        # One job in reserve for each worker hides the time spent storing; more would cost memory.
+        while len(self._active) < 2 * self._workers.count and (job := next(waiting, None)):
+            saved = None
+            if job.has_checkpoint:
+                saved = self._store.read("checkpoints", chunk_name(job.runs))
+                job.reached, job.reported = int(saved["reached"][0]), saved["log"].shape[1]
+            self._submit(job, saved)
+
+    def _submit(self, job: Job, saved: Arrays | None) -> None:
+        inputs = job.inputs(self._plan.logging.marks(job.group.steps))
+        self._active[self._workers.submit(job, inputs, saved, self._seconds)] = job
+
+    def _keep(self, job: Job, arrays: Arrays | None) -> bool:
+        """Store a leg's outcome, and say whether the job is finished."""
+        if arrays is None:
+            return False
+        finished = arrays["log"].shape[1] == len(self._plan.logging.marks(job.group.steps))
+        if finished or not self._store.is_temporary:
+            self._store.save(job.runs, arrays, finished)
+        job.reached = int(arrays["reached"][0])
+        job.rows = jobs.rows_of(arrays["log"]) if self._callback else []
+        self._report(job)
+        if finished:
+            self._finished_steps += job.group.steps * len(job.runs)
+            self._finished_runs += len(job.runs)
+            job.rows = []
+        return finished
+
+    def _report(self, job: Job) -> None:
+        if self._callback is None:
+            return
+        for row in job.rows[job.reported :]:
+            job.reported += 1
+            for place, (setting, seed) in enumerate(job.runs):
+                record = self._plan.records[setting]
+                labels = {"algorithm": record["algorithm"], "env": record["env"], "seed": seed}
+                values = {name: column[place].item() for name, column in row.items()}
+                self._callback(values | labels | {"setting": setting, "point": record["point"]})

@@ -1,0 +1,97 @@
+"""Atomic files, and train states as named arrays. Nothing is pickled."""
+
+import contextlib
+import errno
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+
+from pgjax.core.errors import InputError
+from pgjax.core.keys import is_key
+
+Arrays = dict[str, np.ndarray]
+
+PARTIAL = ".partial"
+# What reading a truncated, overwritten or missing archive raises.
+_READ_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, FileNotFoundError)
+
+
+class DamagedFile(InputError):
+    """A stored file cannot be read."""
+
+
+@contextlib.contextmanager
+def atomic(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all. `durable` waits for the disk."""
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], durable: bool = True) -> None:
+    """Store arrays as an `.npz` archive."""
+    with atomic(path, durable) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+@contextlib.contextmanager
+def open_arrays(path: Path) -> Iterator[Any]:
+    """Open an `.npz` archive. Each array's checksum is verified as it is read."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            yield archive
+    except InputError:
+        raise
+    except (*_READ_ERRORS, NotImplementedError, RuntimeError) as error:
+        problem = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
+        raise DamagedFile(f"{path} is {problem}") from error
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # a damaged directory of members makes a seek fail
+            raise
+        raise DamagedFile(f"{path} is damaged ({error})") from error
+
+
+def _named_leaves(state: Any) -> dict[str, Any]:
+    pairs = jax.tree.leaves_with_path(state)
+    return {f"state/{jax.tree_util.keystr(p, simple=True, separator='/')}": x for p, x in pairs}
+
+
+def state_to_arrays(state: Any) -> Arrays:
+    """A state's leaves on the host, each under its path: `state/params/actor/head/kernel`."""
+    leaves = _named_leaves(state).items()
+    return {name: np.array(jax.random.key_data(x) if is_key(x) else x) for name, x in leaves}
+
+
+def state_from_arrays(arrays: Mapping[str, Any], like: Any, leading: tuple[int, ...] = ()) -> Any:
+    """The state with the structure and, after the `leading` axes, the shapes of `like`."""
+    expected = _named_leaves(like)
+    if differing := set(expected) ^ {name for name in arrays if name.startswith("state/")}:
+        raise InputError(f"the stored state does not fit the algorithm: see {min(differing)}")
+    leaves = []
+    for name, wanted in expected.items():
+        leaf = arrays[name]
+        if is_key(wanted):
+            leaf = jax.random.wrap_key_data(leaf, impl=wanted.dtype._impl)
+        elif leaf.dtype.kind == "V":  # NumPy stores bfloat16 as raw bytes
+            leaf = leaf.view(wanted.dtype)
+        if (leaf.shape, leaf.dtype) != (leading + wanted.shape, wanted.dtype):
+            raise InputError(
+                f"the stored {name} is {leaf.dtype}{list(leaf.shape)}, but the algorithm "
+                f"and environment need {wanted.dtype}{list(leading + wanted.shape)}"
+            )
+        leaves.append(leaf)
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)

@@ -1,0 +1,156 @@
+"""Tasks, and their expansion over a grid or a random search into settings."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from pgjax.algorithms.base import Algorithm
+from pgjax.core import checks, text
+from pgjax.core.checks import Finite, Positive
+from pgjax.core.config import Config
+from pgjax.core.env import Env
+from pgjax.core.errors import InputError
+from pgjax.envs.make import make
+from pgjax.experiments.presets import preset, preset_steps
+
+_ENV = "env."
+
+
+class Uniform(Config):
+    """A grid axis drawn at random between `low` and `high`."""
+
+    low: Finite
+    high: Finite
+
+    def validate(self) -> None:
+        if not self.low < self.high:
+            raise InputError(f"low must be below high in {self!r}")
+
+    def quantile(self, share: float) -> float:
+        return self.low + share * (self.high - self.low)
+
+
+class LogUniform(Uniform):
+    """A grid axis whose logarithm is drawn at random."""
+
+    low: Positive
+    high: Positive
+
+    def quantile(self, share: float) -> float:
+        return self.low * (self.high / self.low) ** share
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """One point of a task's grid."""
+
+    algo: Algorithm
+    env: Env
+    point: dict[str, Any]
+
+
+class Task:
+    """One algorithm on one environment, over a grid.
+
+    An algorithm's name stands for its preset, whose budget is then the default for `steps`.
+    A grid maps fields (`gamma`, `network.hidden`, `env.gravity`) to lists of values, or to
+    `Uniform` and `LogUniform`, which are drawn together `samples` times from `search_seed`.
+    `name` and `env_name` label the results.
+    """
+
+    def __init__(
+        self,
+        algo: Algorithm | str,
+        env: Any,
+        steps: int | str | None = None,
+        grid: Mapping[str, Any] | None = None,
+        samples: int | None = None,
+        search_seed: int = 0,
+        name: str | None = None,
+        env_name: str | None = None,
+    ) -> None:
+        self.env = make(env)
+        if isinstance(algo, str):
+            steps = preset_steps(algo, self.env) if steps is None else steps
+            algo = preset(algo, self.env)
+        if not isinstance(algo, Algorithm):
+            raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
+        self.algo, self.steps = algo, checks.budget("steps", steps)
+        self.name, self.env_name = name or algo.name, env_name or self.env.name
+        if not isinstance(grid, Mapping | None):
+            raise InputError(f"grid must map fields to lists of values, not be {grid!r}")
+        self.grid = {_axis_name(axis): _axis(axis, values) for axis, values in (grid or {}).items()}
+        self._drawn = [axis for axis, values in self.grid.items() if isinstance(values, Uniform)]
+        if bool(self._drawn) != (samples is not None):
+            raise InputError("samples goes with Uniform or LogUniform axes: give both or neither")
+        self._samples = checks.size("samples", 1 if samples is None else samples)
+        self._search_seed = checks.count("search_seed", search_seed)
+
+    @property
+    def size(self) -> int:
+        """The number of settings."""
+        listed = (len(values) for axis, values in self.grid.items() if axis not in self._drawn)
+        return self._samples * math.prod(listed)
+
+    @functools.cached_property
+    def values(self) -> dict[str, list[Any]]:
+        """Each axis's values. An axis has its own random stream, so more samples add to the old."""
+        values: dict[str, Any] = dict(self.grid)
+        for axis in self._drawn:
+            rng = np.random.default_rng([self._search_seed, zlib.crc32(axis.encode())])
+            shares: Any = rng.random(self._samples)
+            values[axis] = [float(f"{self.grid[axis].quantile(x):.6g}") for x in shares]
+        return values
+
+    def settings(self) -> list[Setting]:
+        """Every point of the grid."""
+        listed = {axis: v for axis, v in self.values.items() if axis not in self._drawn}
+        points = (
+            dict(zip(listed, choice, strict=True)) | {a: self.values[a][i] for a in self._drawn}
+            for choice in itertools.product(*listed.values())
+            for i in range(self._samples)
+        )
+        return [self.at(point) for point in points]
+
+    def at(self, point: dict[str, Any]) -> Setting:
+        """The setting with these values."""
+        of_env = {a.removeprefix(_ENV): v for a, v in point.items() if a.startswith(_ENV)}
+        of_algo = {axis: value for axis, value in point.items() if not axis.startswith(_ENV)}
+        return Setting(self.algo.replace(**of_algo), make(self.env, **of_env), point)
+
+
+def label(value: Any) -> Any:
+    """A grid value as results show it: numbers, flags and words as they are, the rest as text."""
+    if isinstance(value, np.generic | jax.Array) and value.ndim == 0:
+        # The shortest decimal for a float32, so that 1e-3 is found again as 1e-3.
+        value = np.asarray(value)[()]
+        return float(str(value)) if isinstance(value, np.floating) else value.item()
+    if isinstance(value, bool | int | float | str):
+        return value
+    return text.brief(value)
+
+
+def _axis_name(axis: Any) -> str:
+    return str(axis).strip().lower().replace("-", "_")
+
+
+def _axis(axis: str, values: Any) -> Any:
+    if isinstance(values, Uniform):
+        return values
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"grid axis {axis} must be a list of values, not {values!r}")
+    if isinstance(values, range):
+        return values or _axis(axis, [])
+    values = [
+        label(v) if isinstance(v, np.generic | jax.Array) and not v.ndim else v for v in values
+    ]
+    if not values:
+        raise InputError(f"grid axis {axis} has no values")
+    return values

@@ -1,0 +1,124 @@
+"""Jobs: chunks of runs as plain arrays, and the work of training one for a while."""
+
+import dataclasses
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from pgjax.core.keys import seed_words
+from pgjax.experiments import files
+from pgjax.experiments.files import Arrays
+from pgjax.experiments.plan import Group, Run
+from pgjax.training.chunk import Chunk, Log
+from pgjax.training.program import Leaves, Program, stack_leaves
+
+# Enough runs that calling a small program costs little beside running it.
+_SMALL_PROGRAM_WIDTH = 32
+_ACCELERATOR_WIDTH = 4096
+
+
+@dataclasses.dataclass(eq=False)
+class Job:
+    """A chunk's runs, and how far they have got."""
+
+    group: Group
+    runs: list[Run]
+    width: int
+    """At least the number of runs; a short chunk is padded, to use the same compiled program."""
+    has_checkpoint: bool = False
+    reached: int = 0
+    rows: list[Log] = dataclasses.field(default_factory=list)
+    reported: int = 0
+    """How many of the rows the user's callback has seen."""
+
+    def inputs(self, marks: list[int]) -> "Inputs":
+        padded = self.runs + self.runs[-1:] * (self.width - len(self.runs))
+        leaves = stack_leaves([self.group.leaves[setting] for setting, _ in padded])
+        return Inputs(leaves, np.array([seed for _, seed in padded]), len(self.runs), marks)
+
+
+@dataclasses.dataclass
+class Inputs:
+    """What a worker needs besides the program."""
+
+    leaves: Leaves
+    seeds: np.ndarray
+    count: int
+    marks: list[int]
+
+
+def chunk_width(program: Program, runs: int, workers: int, vectorize: bool, memory: int) -> int:
+    """How many runs go in a chunk, so that the workers get equal shares and each share fits.
+
+    On a CPU a network's run stays in the cache only if it is alone, and its result is then the
+    same whatever else is in the sweep.
+    """
+    limit = _ACCELERATOR_WIDTH if vectorize else _SMALL_PROGRAM_WIDTH if program.is_small else 1
+    limit = max(1, min(limit, memory // 2 // program.bytes_per_run))
+    chunks = workers * math.ceil(runs / (workers * limit))
+    return math.ceil(runs / chunks)
+
+
+def cut(group: Group, runs: Sequence[Run], width: int) -> Iterator[Job]:
+    """The jobs for a group's runs."""
+    for first in range(0, len(runs), width):
+        yield Job(group, list(runs[first : first + width]), width)
+
+
+def train_leg(
+    program: Program,
+    inputs: Inputs,
+    saved: Arrays | None,
+    seconds: float,
+    device: Any,
+    vectorize: bool,
+    watched: Job | None = None,
+    stop: threading.Event | None = None,
+) -> Arrays:
+    """Train on from `saved` until done, stopped or out of time; return what a checkpoint holds."""
+    width = len(inputs.seeds)
+    compiled = program.compiled(width, device, vectorize)
+    deadline = time.monotonic() + seconds
+    leaves = jax.device_put(inputs.leaves, device)
+    if saved is None:
+        chunk = Chunk.of(program, compiled.start(leaves, seed_words(inputs.seeds)))
+    else:
+        chunk = _unpack(program, saved, width, device)
+    for _ in chunk.run(program, compiled, leaves, inputs.marks, np.zeros(width, np.int64)):
+        if watched is not None:
+            watched.reached, watched.rows = chunk.reached, list(chunk.rows)
+        if time.monotonic() > deadline or (stop is not None and stop.is_set()):
+            break
+    return _pack(chunk, inputs.count)
+
+
+def _pack(chunk: Chunk, count: int) -> Arrays:
+    arrays = files.state_to_arrays(chunk.states)
+    arrays |= {"sums": np.array(chunk.totals.sums), "excess": np.array(chunk.totals.excess)}
+    arrays["reached"] = np.full(count, chunk.reached)
+    columns = chunk.log() if chunk.rows else {"step": np.zeros((count, 0), np.int64)}
+    arrays["log"] = np.empty(
+        columns["step"].shape, [(name, x.dtype) for name, x in columns.items()]
+    )
+    for name, column in columns.items():
+        arrays["log"][name] = column
+    return {name: array[:count] for name, array in arrays.items()}
+
+
+def _unpack(program: Program, saved: Arrays, width: int, device: Any) -> Chunk:
+    padding = np.minimum(np.arange(width), len(saved["log"]) - 1)
+    saved = {name: array[padding] for name, array in saved.items()}
+    states = files.state_from_arrays(saved, program.state, (width,))
+    totals = program.totals.replace(sums=saved["sums"], excess=saved["excess"])
+    states = jax.device_put(states, device, may_alias=False)
+    return Chunk(states, totals, rows_of(saved["log"]), int(saved["reached"][0]))
+
+
+def rows_of(log: Any) -> list[Log]:
+    """The rows of a stored log `[runs, rows]`."""
+    return [{name: row[name] for name in log.dtype.names} for row in log.T]

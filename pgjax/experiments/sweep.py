@@ -1,0 +1,158 @@
+"""`sweep`: many seeds and settings, on every core or accelerator, or on a cluster."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.filesize import decimal
+
+from pgjax.core import checks
+from pgjax.core.errors import InputError
+from pgjax.core.memory import tree_bytes
+from pgjax.experiments.driver import Callback, Driver, remaining_jobs
+from pgjax.experiments.grid import Task
+from pgjax.experiments.plan import Plan
+from pgjax.experiments.progress import progress_bar
+from pgjax.experiments.results import Results
+from pgjax.experiments.store import Store
+from pgjax.experiments.workers import Cluster, Threads, connected
+from pgjax.training.loop import Logging, MetricsFunction
+
+
+class DryRun(NamedTuple):
+    """What a sweep would do."""
+
+    settings: int
+    runs: int
+    runs_left: int
+    steps_left: int
+    compilations: int
+    workers: int
+    memory_bytes: int
+    disk_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"settings      {self.settings:,}\n"
+            f"runs          {self.runs:,} ({self.runs_left:,} left, {self.steps_left:,} steps)\n"
+            f"compilations  {self.compilations:,}\n"
+            f"memory        about {decimal(self.memory_bytes)} over {self.workers} workers\n"
+            f"disk          about {decimal(self.disk_bytes)}"
+        )
+
+
+def sweep(
+    algo: Any,
+    env: Any = None,
+    steps: int | str | None = None,
+    seeds: int | Iterable[int] = 8,
+    grid: Mapping[str, Any] | None = None,
+    *,
+    samples: int | None = None,
+    search_seed: int = 0,
+    evaluations: int = 10,
+    episodes: int = 16,
+    greedy: bool = False,
+    metrics: MetricsFunction | None = None,
+    out: str | Path | None = None,
+    checkpoint_seconds: float = 60.0,
+    callback: Callback | None = None,
+    progress: bool = True,
+    devices: Sequence[Any] | None = None,
+    vectorize: bool | None = None,
+    client: Any = None,
+    shard: str | tuple[int, int] = (0, 1),
+    dry_run: bool = False,
+) -> Any:
+    """Train every seed at every point of the grid, and return `Results`.
+
+    Args:
+        algo: an algorithm or a preset's name; a list of them, or a dict that names them; or a
+            list of `Task`s, each with its own environment, budget and grid.
+        env: what `make` takes; or a list, or a dict that names them.
+        steps: the environment steps of each run.
+        seeds: a count or a list. Seed k is the run `train(algo, env, jax.random.key(k), steps)`.
+        grid, samples, search_seed: as for `Task`.
+        evaluations, episodes, greedy, metrics: as for `train`.
+        out: the folder to store in. The same call again resumes, and a larger one adds to it.
+        checkpoint_seconds: how often unfinished runs are stored.
+        callback: called with a dict for each new row of each run's log.
+        devices: the local devices to use; all of them by default.
+        vectorize: whether a chunk goes through `vmap`; by default only on accelerators.
+        client: a Dask client, or its scheduler's address.
+        shard: `"I/N"` trains every N-th run, from run I on, counting from 0.
+        dry_run: return a `DryRun` instead, without compiling or writing anything.
+    """
+    logging = Logging(evaluations, episodes, greedy, metrics)
+    seconds = checks.positive("checkpoint_seconds", checkpoint_seconds)
+    index, shards = _shard(shard)
+    if shards > 1 and out is None:
+        raise InputError("shards need a folder to share: give out")
+    tasks = _tasks(algo, env, steps=steps, grid=grid, samples=samples, search_seed=search_seed)
+    plan = Plan(tasks, seeds, logging)
+    runs, store = plan.runs()[index::shards], Store(out)
+    store.merged(plan)
+
+    with connected(client) as client:
+        workers = Cluster(plan, client, vectorize) if client else Threads(plan, devices, vectorize)
+        if dry_run:
+            return _dry_run(plan, runs, store, workers)
+        if store.is_temporary and not client:
+            seconds = math.inf
+        with store.running(plan, (index, shards)):
+            for machine in workers.machines:
+                store.note_machine(machine)
+            pending = remaining_jobs(plan, runs, store, workers)
+            total = sum(job.group.steps * len(job.runs) for job in pending)
+            count = sum(len(job.runs) for job in pending)
+            with progress_bar(total, count, progress and bool(pending)) as show:
+                Driver(plan, store, workers, seconds, callback).run(pending, show)
+    return Results(store, plan)
+
+
+def _tasks(algo: Any, env: Any, **how: Any) -> list[Task]:
+    algos = _named(algo)
+    if not any(isinstance(x, Task) for _, x in algos):
+        if env is None:
+            raise InputError("sweep needs an environment")
+        # A pair is what gymnax.make returns, and not a list of two.
+        is_pair = isinstance(env, tuple) and hasattr(env[0], "default_params")
+        envs = [(None, env)] if is_pair else _named(env)
+        return [
+            Task(a, e, name=name, env_name=env_name, **how)
+            for name, a in algos
+            for env_name, e in envs
+        ]
+    if env is not None or any(how.values()) or not all(isinstance(x, Task) for _, x in algos):
+        raise InputError("tasks bring their own env, steps and grid; give sweep only tasks")
+    return [task for _, task in algos]
+
+
+def _named(values: Any) -> list[tuple[Any, Any]]:
+    if isinstance(values, Mapping):
+        return [(str(name), value) for name, value in values.items()]
+    return [(None, x) for x in (values if isinstance(values, list | tuple) else [values])]
+
+
+def _shard(shard: Any) -> tuple[int, int]:
+    parts = shard.split("/") if isinstance(shard, str) else shard
+    if len(parts) != 2:
+        raise InputError(f"shard must be I/N, such as 0/4, not {shard!r}")
+    shards = checks.size("the N of shard I/N", parts[1])
+    return checks.whole(0, shards - 1)("the I of shard I/N", parts[0]), shards
+
+
+def _dry_run(plan: Plan, runs: Any, store: Store, workers: Threads | Cluster) -> DryRun:
+    pending = remaining_jobs(plan, runs, store, workers, repair=False)
+    chunk_bytes = [job.width * job.group.program.bytes_per_run for job in pending]
+    return DryRun(
+        settings=len(plan.records),
+        runs=len(runs),
+        runs_left=sum(len(job.runs) for job in pending),
+        steps_left=sum(len(job.runs) * job.group.steps for job in pending),
+        compilations=len({(job.group.program, job.width) for job in pending}),
+        workers=workers.count,
+        memory_bytes=sum(sorted(chunk_bytes)[-workers.count :]),
+        disk_bytes=sum(len(job.runs) * tree_bytes(job.group.program.state) for job in pending),
+    )

@@ -1,0 +1,1 @@
+"""Flax torsos, and the heads that algorithms put on them."""

@@ -1,0 +1,117 @@
+"""Layers, each written in the form that the platform runs fastest. The maths never differs."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+# A minimax fit of tanh(x) / x on [0, 8], as a ratio of polynomials in x², highest power first.
+_NUMERATOR = (1.529248808e-08, 2.193914177e-05, 0.003574314323, 0.1344679614, 1.0)
+_DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.0)
+
+_FEW_INPUTS = 8
+_FEW_OUTPUTS = 4
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _polynomial(coefficients: tuple[float, ...], x: jax.Array) -> Any:
+    total: Any = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
+
+@jax.custom_jvp
+def _rational_tanh(x: jax.Array) -> jax.Array:
+    x = jax.lax.clamp(-8.0, x, 8.0)
+    return x * _polynomial(_NUMERATOR, x * x) / _polynomial(_DENOMINATOR, x * x)
+
+
+@_rational_tanh.defjvp
+def _rational_tanh_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    y = _rational_tanh(primals[0])
+    return y, tangents[0] * (1 - y * y)
+
+
+def tanh(x: jax.Array) -> jax.Array:
+    """tanh to float32 rounding, in fewer operations than XLA's on a CPU."""
+    return _rational_tanh(x) if _on_cpu() and x.dtype == jnp.float32 else jnp.tanh(x)
+
+
+ACTIVATIONS = {
+    "tanh": tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "gelu": jax.nn.gelu,
+    "silu": jax.nn.silu,
+    "swish": jax.nn.silu,
+}
+
+
+def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
+    """x @ kernel + bias, for `x [B, inputs]`."""
+    inputs, outputs = kernel.shape
+    if _on_cpu() and outputs <= _FEW_OUTPUTS:
+        # Matrix-vector products are inlined, and their gradients fuse with the layer below.
+        return jnp.stack([x @ kernel[:, column] for column in range(outputs)], -1) + bias
+    if _on_cpu() and inputs <= _FEW_INPUTS:
+        # As one more input, the bias gets its gradient from the kernel's matrix product.
+        ones = jnp.ones((len(x), 1), x.dtype)
+        return jnp.concatenate([x, ones], -1) @ jnp.concatenate([kernel, bias[None]])
+    return x @ kernel + bias
+
+
+def initializer(kind: str, gain: float | None) -> Any:
+    """LeCun-uniform or orthogonal weights. A hidden layer's gain is None: 1 or √2."""
+    if kind == "orthogonal":
+        return nn.initializers.orthogonal(2**0.5 if gain is None else gain)
+    return nn.initializers.variance_scaling(1 if gain is None else gain**2, "fan_in", "uniform")
+
+
+class Dense(nn.Module):
+    """`[B, inputs] -> [B, features]`, with the parameters of `flax.linen.Dense`."""
+
+    features: int
+    kernel_init: Any
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        return affine(x, kernel, bias)
+
+
+class Conv(nn.Module):
+    """An unpadded square convolution of `[B, H, W, C]`, with the parameters of flax's `Conv`."""
+
+    features: int
+    size: int
+    stride: int
+    kernel_init: Any
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        size, stride = self.size, self.stride
+        shape = (size, size, x.shape[-1], self.features)
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        if not _on_cpu():
+            layout = ("NHWC", "HWIO", "NHWC")
+            strides = (stride, stride)
+            return bias + jax.lax.conv_general_dilated(
+                x, kernel, strides, "VALID", dimension_numbers=layout
+            )
+        # XLA's CPU convolution is very slow inside a loop; shifted slices and one product are not.
+        rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
+        shifts = [
+            x[:, down : down + rows : stride, across : across + columns : stride]
+            for down in range(size)
+            for across in range(size)
+        ]
+        patches = jnp.concatenate(shifts, -1)
+        out = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, self.features) + bias
+        return out.reshape(*patches.shape[:-1], self.features)

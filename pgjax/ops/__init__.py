@@ -1,0 +1,5 @@
+"""Arrays in, arrays out: returns, losses, distributions and optimiser steps."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,11 @@
+from .losses import PolicySample as PolicySample
+from .losses import clipped_surrogate_loss as clipped_surrogate_loss
+from .losses import clipped_value_loss as clipped_value_loss
+from .losses import huber_loss as huber_loss
+from .losses import probability_ratio as probability_ratio
+from .losses import score_loss as score_loss
+from .losses import squared_loss as squared_loss
+from .normalize import standardize as standardize
+from .returns import discounted_returns as discounted_returns
+from .returns import gae as gae
+from .returns import td_target as td_target

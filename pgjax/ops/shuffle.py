@@ -1,0 +1,26 @@
+"""Random permutations without the sort that `jax.random.permutation` needs."""
+
+import jax
+import jax.numpy as jnp
+
+from pgjax.core.keys import Key, mix
+
+
+def permutations(key: Key, count: int, size: int) -> jax.Array:
+    """`count` independent permutations of `range(size)`, as `[count, size]`.
+
+    The swap-or-not shuffle (Hoang, Morris and Rogaway 2012): each round pairs x with
+    (pivot − x) mod size, and a coin for each pair decides whether the two change places.
+    """
+
+    def swap_or_not(x: jax.Array, words: jax.Array) -> tuple[jax.Array, None]:
+        pivot, salt = words
+        partner = jnp.where(pivot >= x, pivot - x, pivot + jnp.uint32(size) - x)
+        coin = mix(jnp.maximum(x, partner), salt)[1] >> 31
+        return jnp.where(coin == 1, partner, x), None
+
+    # An item stays in place through every round with probability under 1 / (256 size).
+    words = jax.random.bits(key, (size.bit_length() + 8, 2, count, 1), jnp.uint32)
+    words = jnp.stack([words[:, 0] % jnp.uint32(size), words[:, 1]], 1)
+    ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
+    return jax.lax.scan(swap_or_not, ordered, words)[0].astype(jnp.int32)

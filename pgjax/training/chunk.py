@@ -1,0 +1,70 @@
+"""Driving a chunk of runs from the host, in slices short enough to report on and to interrupt."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from pgjax.core.counter import Counter
+from pgjax.training.loop import Totals
+from pgjax.training.program import Compiled, Leaves, Program
+
+Log = dict[str, np.ndarray]
+
+_SLICE_SECONDS = 0.5
+_FIRST_SLICE_STEPS = 2048
+
+
+@dataclasses.dataclass
+class Chunk:
+    """Runs part-way through training. How the work is sliced never changes a result."""
+
+    states: Any
+    totals: Totals
+    rows: list[Log] = dataclasses.field(default_factory=list)
+    reached: int = 0
+    """The steps of the budget that every run has taken."""
+
+    @classmethod
+    def of(cls, program: Program, states: Any) -> "Chunk":
+        """A chunk at the start of its budget."""
+        return cls(states, empty_totals(program, len(states.surplus)))
+
+    def log(self) -> Log:
+        """The rows so far, each metric as `[runs, rows]`."""
+        return {name: np.stack([row[name] for row in self.rows], 1) for name in self.rows[0]}
+
+    def run(
+        self, program: Program, compiled: Compiled, leaves: Leaves, marks: Sequence[int], begun: Any
+    ) -> Iterator[None]:
+        """Train to each of `marks`, counted from step `begun [runs]`; yield after each slice."""
+        for mark in marks[len(self.rows) :]:
+            while True:
+                pace = max(int(program.steps_per_second * _SLICE_SECONDS), 1)
+                pace = pace if program.steps_per_second else _FIRST_SLICE_STEPS
+                target, clock = min(mark, self.reached + pace), time.perf_counter()
+                before = int(np.asarray(self.states.steps).max())
+                self.states, self.totals = compiled.advance(
+                    leaves, self.states, self.totals, Counter.of(begun + target)
+                )
+                steps = np.asarray(self.states.steps)
+                if steps.max() > before:
+                    program.steps_per_second = (steps.max() - before) / (
+                        time.perf_counter() - clock
+                    )
+                self.reached = min(mark, int((steps - begun).min()))
+                if target == mark:
+                    break
+                yield
+            row = jax.device_get(compiled.measure(leaves, self.states, self.totals))
+            self.rows.append({"step": steps, **row})
+            self.totals = empty_totals(program, len(steps))
+            yield
+
+
+def empty_totals(program: Program, runs: int) -> Totals:
+    """The totals with which each run begins a segment."""
+    return jax.tree.map(lambda zeros: np.zeros((runs, *zeros.shape), zeros.dtype), program.totals)

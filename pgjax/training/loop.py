@@ -1,0 +1,117 @@
+"""The one training loop, as pure functions of a single run.
+
+A run is cut into segments, each of which ends in a row of the log.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from pgjax.algorithms.base import Algorithm
+from pgjax.core import checks
+from pgjax.core.counter import Counter
+from pgjax.core.env import Env
+from pgjax.core.errors import InputError
+from pgjax.core.state import Metrics
+from pgjax.ops.control import in_any_run
+from pgjax.training.evaluate import evaluate
+
+MAX_EVALUATIONS = 100_000
+_ROWS_WITHOUT_EVALUATION = 10
+_EPISODE_MEANS = ("train_return", "episode_length")
+
+MetricsFunction = Callable[[Algorithm, Any, Env], Metrics]
+
+
+@dataclasses.dataclass(frozen=True)
+class Logging:
+    """How often a run is logged, and what is measured each time."""
+
+    evaluations: int = 10
+    episodes: int = 16
+    greedy: bool = False
+    metrics: MetricsFunction | None = None
+
+    def __post_init__(self) -> None:
+        for name, check in (
+            ("evaluations", checks.whole(0, MAX_EVALUATIONS)),
+            ("episodes", checks.size),
+            ("greedy", checks.boolean),
+            ("metrics", checks.optional(checks.function)),
+        ):
+            object.__setattr__(self, name, check(name, getattr(self, name)))
+
+    def marks(self, steps: int) -> list[int]:
+        """The step counts at which the segments end."""
+        rows = self.evaluations or _ROWS_WITHOUT_EVALUATION
+        return [-(-steps * row // rows) for row in range(1, rows + 1)]
+
+
+class Totals(struct.PyTreeNode):
+    """A segment's sums: `[2, M]`, the weighted values of each metric and then their weights.
+
+    Summation is compensated (Kahan 1965), as plain float32 would stall after 2²⁴ iterations.
+    """
+
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+    sums: Any
+    excess: Any
+
+    @classmethod
+    def zeros(cls, algo: Algorithm, state: Any, env: Env) -> Self:
+        metrics = jax.eval_shape(type(algo).step, algo, state, env)[1]
+        for name, metric in metrics.items():
+            if metric.shape:
+                raise InputError(f"metric {name!r} has shape {metric.shape}; it must be a scalar")
+        names = tuple(sorted(set(metrics) - set(jax.eval_shape(type(algo).rates, algo, state))))
+        zeros = np.zeros((2, len(names)), np.float32)
+        return cls(names, zeros, zeros)
+
+    def add(self, metrics: Metrics) -> Self:
+        values = jnp.array([metrics[name] for name in self.names], np.float32)
+        counts = [metrics["episodes"] if name in _EPISODE_MEANS else 1 for name in self.names]
+        weights = jnp.array(counts, np.float32)
+        term = jnp.where(jnp.isnan(values), 0, jnp.stack([values * weights, weights])) - self.excess
+        sums = self.sums + term
+        return self.replace(sums=sums, excess=(sums - self.sums) - term)
+
+    def means(self) -> Metrics:
+        """Each metric's mean, NaN if it was never reported; for `episodes`, the total."""
+        sums, weights = self.sums
+        means = dict(zip(self.names, sums / weights, strict=True))
+        return means | {"episodes": sums[self.names.index("episodes")]}
+
+
+def advance(
+    algo: Algorithm, env: Env, state: Any, totals: Totals, target: Counter
+) -> tuple[Any, Totals]:
+    """Take whole iterations until `target` steps are reached."""
+
+    def unfinished(carry: tuple[Any, Totals]) -> jax.Array:
+        behind = carry[0].steps.below(target)
+        return behind if algo.steps_per_iteration() is None else in_any_run(behind)
+
+    def iterate(carry: tuple[Any, Totals]) -> tuple[Any, Totals]:
+        state, metrics = algo.step(carry[0], env)
+        return state, carry[1].add(metrics)
+
+    state, totals = jax.lax.while_loop(unfinished, iterate, (state, totals))
+    return state.replace(surplus=state.steps.low - target.low), totals
+
+
+def measure(algo: Algorithm, env: Env, state: Any, totals: Totals, logging: Logging) -> Metrics:
+    """The log's row at the end of a segment, less its step count. The state is only read."""
+    row = totals.means() | algo.rates(state)
+    diverged = algo.diverged(state)
+    score = jnp.float32(jnp.nan)
+    if logging.evaluations:
+        key = jax.random.fold_in(state.key, 0)
+        score = evaluate(algo, state, env, key, logging.episodes, logging.greedy).mean()
+        diverged |= ~jnp.isfinite(score)
+    row |= logging.metrics(algo, state, env) if logging.metrics else {}
+    return row | {"eval_return": jnp.where(diverged, jnp.nan, score), "diverged": diverged}

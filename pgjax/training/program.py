@@ -1,0 +1,188 @@
+"""The loop traced for one shape of run, and compiled for a chunk of such runs."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from pgjax.algorithms.base import Algorithm
+from pgjax.core.counter import Counter
+from pgjax.core.env import Env
+from pgjax.core.keys import FAST
+from pgjax.core.memory import require_memory, tree_bytes
+from pgjax.training import jaxprs, loop
+from pgjax.training.compiling import TRACING, compile_for, fits_one_kernel
+from pgjax.training.loop import Logging, Totals
+
+Leaves = list[Any]
+
+_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+_COUNTER = Counter(*[jax.ShapeDtypeStruct((), np.uint32)] * 2)
+
+
+def leaves_of(algo: Algorithm, env: Env) -> Leaves:
+    """The values that a program takes as inputs, in JAX's dtypes."""
+    arrays = [np.asarray(leaf) for leaf in jax.tree.leaves((algo, env))]
+    return [x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) for x in arrays]
+
+
+def stack_leaves(runs: Sequence[Leaves]) -> Leaves:
+    """Stack the runs' scalars. Arrays, such as an MDP's tables, must be equal and are shared."""
+    return [values[0] if values[0].ndim else np.stack(values) for values in zip(*runs, strict=True)]
+
+
+class Compiled(NamedTuple):
+    """The loop's three stages for a chunk. States, totals and rows have a leading run axis."""
+
+    start: Any
+    """`(leaves, key words) -> states`."""
+    advance: Any
+    """`(leaves, states, totals, targets) -> (states, totals)`; the old states are used up."""
+    measure: Any
+    """`(leaves, states, totals) -> row`."""
+
+
+class Program:
+    """The loop for all runs that differ only in their leaves. Get one from `program_for`."""
+
+    def __init__(self, structure: Any, shapes: tuple[Any, ...], logging: Logging) -> None:
+        self._shapes = list(shapes)
+        self._compiled: dict[Any, Compiled] = {}
+        self._compiling = threading.Lock()
+        self.steps_per_second = 0.0
+        """The latest speed of one chunk, from which the length of a slice is chosen."""
+
+        def start(leaves: Leaves, words: jax.Array) -> Any:
+            algo, env = structure.unflatten(leaves)
+            return algo.init(jax.random.wrap_key_data(words, impl=FAST), env)
+
+        def advance(leaves: Leaves, *rest: Any) -> Any:
+            return loop.advance(*structure.unflatten(leaves), *rest)
+
+        def measure(leaves: Leaves, state: Any, totals: Totals) -> Any:
+            algo, env = structure.unflatten(leaves)
+            return loop.measure(algo, env, state, totals, logging)
+
+        self._stages = Compiled(jax.jit(start), jax.jit(advance), jax.jit(measure))
+        algo, env = structure.unflatten(shapes)
+        self.state = jax.eval_shape(self._stages.start, self._shapes, _KEY)
+        """The shapes of one run's state."""
+        self.totals = Totals.zeros(algo, self.state, env)
+        self._arguments = Compiled(
+            (_KEY,), (self.state, self.totals, _COUNTER), (self.state, self.totals)
+        )
+        self._what = f"one {algo.name} run on {env.name}"
+
+    @functools.cached_property
+    def _traces(self) -> Compiled:
+        with TRACING:
+            pairs = zip(self._stages, self._arguments, strict=True)
+            return Compiled(*(stage.trace(self._shapes, *args).jaxpr for stage, args in pairs))
+
+    @functools.cached_property
+    def is_small(self) -> bool:
+        """Whether training compiles to a single CPU kernel."""
+        return fits_one_kernel(self._traces.advance.jaxpr)
+
+    @functools.cached_property
+    def bytes_per_run(self) -> int:
+        """An estimate: the state, a copy being saved, and a few of the largest intermediates."""
+        state = tree_bytes(self.state)
+        largest = max(jaxprs.largest_value_bytes(trace.jaxpr) for trace in self._traces)
+        in_state = max(map(tree_bytes, jax.tree.leaves(self.state)))
+        return 2 * state + (6 * largest if largest > in_state else largest)
+
+    def require_memory(self, device: Any) -> None:
+        """Raise `InputError` unless one run fits on the device."""
+        remedy = (
+            "lower num_envs, num_steps, buffer_size, batch_size, episodes or the network's size"
+        )
+        require_memory(self._what, self.bytes_per_run, remedy, device)
+
+    @functools.cached_property
+    def _effective(self) -> tuple[list[Any], np.ndarray]:
+        """The stages less what only feeds logged metrics, and the leaves that they then read."""
+        start, advance, measure = self._traces
+        in_state = len(jax.tree.leaves(self.state))
+        names = sorted(jax.eval_shape(self._stages.measure, self._shapes, *self._arguments.measure))
+        pruned = [
+            jaxprs.prune(start.jaxpr, [True] * in_state),
+            jaxprs.prune(advance.jaxpr, [True] * in_state + [False] * 2),
+            jaxprs.prune(measure.jaxpr, [name == "eval_return" for name in names]),
+        ]
+        read = np.any([inputs[: len(self._shapes)] for _, inputs in pruned], axis=0)
+        return [jaxpr for jaxpr, _ in pruned], read
+
+    @property
+    def leaves_read(self) -> np.ndarray:
+        """For each leaf, whether it can change the agent or its score."""
+        return self._effective[1]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Equal for programs that train and score alike, given equal values of the leaves read."""
+        pairs = zip(self._effective[0], self._traces, strict=True)
+        return "".join(jaxprs.digest(jaxpr, trace.consts) for jaxpr, trace in pairs)
+
+    def compiled(self, width: int, device: Any, vectorize: bool) -> Compiled:
+        """The stages for `width` runs, which go through `vmap` or else one after another."""
+        with self._compiling:
+            return self._compile(width, device, vectorize)
+
+    def _compile(self, width: int, device: Any, vectorize: bool) -> Compiled:
+        key = width, device, vectorize
+        if key not in self._compiled:
+            self.require_memory(device)
+            small = [
+                not vectorize and self.is_small and fits_one_kernel(t.jaxpr) for t in self._traces
+            ]
+
+            def widened(x: Any) -> Any:
+                return jax.ShapeDtypeStruct((width, *x.shape), x.dtype)
+
+            def build(stage: int) -> Any:
+                leaves = [x if x.shape else widened(x) for x in self._shapes]
+                args = (leaves, *jax.tree.map(widened, self._arguments[stage]))
+                function = self._over_runs(self._stages[stage], vectorize)
+                return compile_for(device, function, args, small[stage], (1,) * (stage == 1))
+
+            with ThreadPoolExecutor(3) as pool:  # the slowest first
+                advance, measure, start = pool.map(build, (1, 2, 0))
+            self._compiled[key] = Compiled(start, advance, measure)
+        return self._compiled[key]
+
+    def _over_runs(self, stage: Callable[..., Any], vectorize: bool) -> Callable[..., Any]:
+        def for_chunk(leaves: Leaves, *args: Any) -> Any:
+            own = {i: leaf for i, leaf in enumerate(leaves) if not self._shapes[i].shape}
+
+            def one_run(inputs: Any) -> Any:
+                return stage([inputs[0].get(i, leaf) for i, leaf in enumerate(leaves)], *inputs[1])
+
+            return (
+                jax.vmap(one_run)((own, args)) if vectorize else jax.lax.map(one_run, (own, args))
+            )
+
+        return for_chunk
+
+
+def signature(algo: Algorithm, env: Env) -> tuple[Any, tuple[Any, ...]]:
+    """What must be equal for two runs to share a program."""
+    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves_of(algo, env))
+    return jax.tree.structure((algo, env)), shapes
+
+
+_cached_program = functools.lru_cache(maxsize=64)(Program)
+
+
+def program_for(algo: Algorithm, env: Env, logging: Logging) -> Program:
+    """The program for this run, shared with every earlier run of the same signature."""
+    algo.check_env(env)
+    # Beyond on and off, the number of evaluations is the host's affair.
+    logging = dataclasses.replace(logging, evaluations=min(logging.evaluations, 1))
+    with TRACING:
+        return _cached_program(*signature(algo, env), logging)

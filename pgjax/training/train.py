@@ -1,0 +1,91 @@
+"""`train`: one run, called from Python or under the user's own `jit` and `vmap`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pgjax.algorithms.base import Algorithm
+from pgjax.core import checks
+from pgjax.core.counter import Counter
+from pgjax.core.env import Env
+from pgjax.core.errors import InputError
+from pgjax.core.keys import Key, fast_key
+from pgjax.training import loop
+from pgjax.training.chunk import Chunk
+from pgjax.training.loop import Logging, MetricsFunction, Totals
+from pgjax.training.program import leaves_of, program_for, stack_leaves
+
+
+def train(
+    algo: Algorithm,
+    env: Env,
+    key: Key | None = None,
+    steps: int | str | None = None,
+    *,
+    state: Any = None,
+    evaluations: int = 10,
+    episodes: int = 16,
+    greedy: bool = False,
+    metrics: MetricsFunction | None = None,
+) -> tuple[Any, dict[str, Any]]:
+    """Train for `steps` environment steps, from a `key` or onwards from a `state`.
+
+    Returns the state and a log with one value for each evaluation: `step`, `eval_return`,
+    `train_return`, `diverged`, the algorithm's metrics and those from `metrics(algo, state, env)`.
+    Iterations are whole, so a run may take a few steps more than asked; a following call takes
+    that many fewer, and ends exactly as one longer call would have.
+    """
+    if not isinstance(algo, Algorithm):
+        raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
+    if (key is None) == (state is None):
+        raise InputError("give train either a key, to start a run, or state=, to continue one")
+    algo.check_env(env)
+    logging = Logging(evaluations, episodes, greedy, metrics)
+    marks = logging.marks(checks.budget("steps", steps))
+    # The sum is traced under any transformation, even one that closes over all the inputs.
+    inputs = jax.tree.leaves((algo, env, key, state, jnp.add(0, 0)))
+    if any(isinstance(x, jax.core.Tracer) for x in inputs):
+        state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
+        return _train_traced(algo, env, state, marks, logging)
+
+    program, device = program_for(algo, env, logging), jax.local_devices()[0]
+    compiled = program.compiled(1, device, vectorize=False)
+    leaves = jax.device_put(stack_leaves([leaves_of(algo, env)]), device)
+    if key is not None:
+        states = compiled.start(leaves, np.asarray(_key_words(key))[None])
+    else:
+        states = _with_run_axis(jax.device_put(_matching(state, program.state), device))
+    chunk = Chunk.of(program, states)
+    begun = np.asarray(states.steps) - np.asarray(states.surplus)
+    for _ in chunk.run(program, compiled, leaves, marks, begun):
+        pass
+    return _without_run_axis(chunk.states), {name: x[0] for name, x in chunk.log().items()}
+
+
+_key_words = jax.jit(lambda key: jax.random.key_data(fast_key(key)))
+_with_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[None], tree))
+_without_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[0], tree))
+
+
+def _matching(state: Any, expected: Any) -> Any:
+    """The state in the structure of `expected`, whose environment may differ in its limits."""
+    given, wanted = ([np.shape(x) for x in jax.tree.leaves(tree)] for tree in (state, expected))
+    if type(state) is not type(expected) or given != wanted:
+        raise InputError("state does not come from this algorithm and environment")
+    return jax.tree.unflatten(jax.tree.structure(expected), jax.tree.leaves(state))
+
+
+def _train_traced(
+    algo: Algorithm, env: Env, state: Any, marks: list[int], logging: Logging
+) -> tuple[Any, dict[str, Any]]:
+    if marks[-1] >= 2**31:
+        raise InputError("under jit or vmap, one call of train takes fewer than 2**31 steps")
+    begun, zeros = state.steps - state.surplus, Totals.zeros(algo, state, env)
+
+    def segment(state: Any, mark: Counter) -> tuple[Any, dict[str, Any]]:
+        state, totals = loop.advance(algo, env, state, zeros, begun + mark)
+        return state, {"step": state.steps.low, **loop.measure(algo, env, state, totals, logging)}
+
+    return jax.lax.scan(segment, state, Counter.of(marks))

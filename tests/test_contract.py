@@ -1,0 +1,182 @@
+"""What every registered algorithm must do. Nothing here may branch on an algorithm's name."""
+
+import contextlib
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental.key_reuse._core import check_key_reuse_jaxpr
+from toys import Walk, arrays, assert_identical, suits
+
+import pgjax as pg
+
+STEPS = 2000
+every_algorithm = pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in pg.algorithm_names()]
+)
+
+
+@functools.cache
+def environments():
+    return (
+        pg.make("Pendulum-v1", max_steps_in_episode=20),
+        pg.make("CartPole-v1", max_steps_in_episode=30),
+        pg.make(Walk()),
+    )
+
+
+def suitable(algo):
+    envs = [env for env in environments() if suits(algo, env)]
+    assert envs, f"no test environment suits {algo.name}"
+    return envs
+
+
+def train(algo, env, key=None, steps=STEPS, **options):
+    return pg.train(algo, env, key, steps, evaluations=0, **options)
+
+
+def nudged(algo):
+    """Copies of the algorithm with one leaf changed, and that leaf's name."""
+    pairs, structure = jax.tree.flatten_with_path(algo)
+    leaves = [leaf for _, leaf in pairs]
+    for index, (path, leaf) in enumerate(pairs):
+        if np.ndim(leaf) == 0:
+            for value in (0.5 * leaf, 0.01 * leaf, 2 * leaf) if leaf else (0.3,):
+                changed = structure.unflatten([*leaves[:index], value, *leaves[index + 1 :]])
+                yield jax.tree_util.keystr(path), changed
+
+
+@functools.cache
+def batch_of_runs(name, env_index, steps):
+    """Under one jit and vmap: seeds 0 and 1 as they are, then each nudged copy with seed 0."""
+    algo = pg.algorithm(name)
+    env = suitable(algo)[env_index]
+    variants = [algo, algo, *(variant for _, variant in nudged(algo))]
+    stacked = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *variants)
+    keys = jax.vmap(jax.random.key)(jnp.array([0, 1] + [0] * (len(variants) - 2)))
+    return jax.jit(jax.vmap(lambda algo, key: train(algo, env, key, steps)))(stacked, keys)
+
+
+def lane(tree, index):
+    return [leaf[index] for leaf in arrays(tree)]
+
+
+@contextlib.contextmanager
+def counting_compilations():
+    events = []
+
+    def listener(event, duration, **_):
+        if event.endswith(("jaxpr_trace_duration", "backend_compile_duration")):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+
+
+@every_algorithm
+def test_state_types_are_stable(name):
+    algo = pg.algorithm(name)
+    assert algo.name == name
+    for env in suitable(algo):
+        state = jax.eval_shape(algo.init, jax.random.key(0), env)
+        later, metrics = jax.eval_shape(algo.step, state, env)
+        assert jax.tree.structure(later) == jax.tree.structure(state)
+        assert jax.tree.leaves(later) == jax.tree.leaves(state)
+        assert not any(leaf.weak_type for leaf in jax.tree.leaves(state))
+        assert all(metric.shape == () for metric in metrics.values())
+
+        def act(state, key, env=env):
+            obs, _ = env.reset(key)
+            memory = algo.initial_memory(state, 1)
+            return algo.act(state, obs[None], memory)[0].sample(key)[0]
+
+        action = jax.eval_shape(act, state, jax.random.key(0))
+        assert (action.shape, action.dtype) == (env.spec.action.shape, env.spec.action.dtype)
+
+
+@every_algorithm
+def test_a_seed_alone_matches_that_seed_in_a_batch(name):
+    algo = pg.algorithm(name)
+    states, logs = batch_of_runs(name, 0, STEPS)
+    # Rounding differs between the two programs and grows, so compare the first logged row.
+    _, log = train(algo, suitable(algo)[0], jax.random.key(1))
+    for metric, values in log.items():
+        np.testing.assert_allclose(logs[metric][1, 0], values[0], 2e-3, 1e-4, err_msg=metric)
+    assert not log["diverged"].any()
+    assert not all(map(np.array_equal, lane(states, 0), lane(states, 1)))
+
+
+@every_algorithm
+def test_every_swept_field_has_an_effect(name):
+    algo = pg.algorithm(name)
+    fields = [field for field, _ in nudged(algo)]
+    inert = set(fields)
+    for env_index in range(len(suitable(algo))):
+        if inert:
+            states = batch_of_runs(name, env_index, STEPS)[0]
+            plain = lane(states, 0)
+            for index, field in enumerate(fields):
+                if not all(map(np.array_equal, plain, lane(states, index + 2))):
+                    inert.discard(field)
+    assert not inert
+
+
+@every_algorithm
+def test_training_in_pieces_equals_training_in_one_go(name):
+    algo = pg.algorithm(name)
+    env = suitable(algo)[0]
+    whole, log = train(algo, env, jax.random.key(0))
+    state, _ = train(algo, env, jax.random.key(0), 701)
+    state, _ = train(algo, env, steps=3, state=state)
+    state, _ = train(algo, env, steps=STEPS - 704, state=state)
+    assert_identical(state, whole)
+    assert int(state.steps) == log["step"][-1] >= STEPS
+
+
+@every_algorithm
+def test_new_hyperparameter_values_cause_no_new_trace(name):
+    algo = pg.algorithm(name)
+    env, key = suitable(algo)[0], jax.random.key(0)
+    train(algo, env, key, 10)
+    with counting_compilations() as events:
+        train(jax.tree.map(lambda leaf: leaf * 0.9, algo), env, key, 20)
+    assert not events
+
+
+@every_algorithm
+def test_no_key_is_used_twice(name):
+    algo = pg.algorithm(name)
+    env = suitable(algo)[-1]
+
+    def two_steps(key):
+        return algo.step(algo.step(algo.init(key, env), env)[0], env)
+
+    check_key_reuse_jaxpr(jax.make_jaxpr(two_steps)(jax.random.key(0)).jaxpr)
+
+
+@every_algorithm
+def test_a_batch_of_the_wrong_shape_is_refused(name):
+    algo = pg.algorithm(name)
+    env = suitable(algo)[0]
+    state = jax.eval_shape(algo.init, jax.random.key(0), env)
+    state, batch = jax.eval_shape(algo.collect, state, env)
+    leaves, structure = jax.tree.flatten(batch)
+    for index, leaf in enumerate(leaves[:2]):
+        wrong = jax.ShapeDtypeStruct((*leaf.shape, 3), leaf.dtype)
+        broken = structure.unflatten([*leaves[:index], wrong, *leaves[index + 1 :]])
+        with pytest.raises(pg.InputError, match="shape"):
+            jax.eval_shape(algo.update, state, broken)
+
+
+def test_the_key_checker_sees_reuse_of_our_keys():
+    def reuse(key):
+        state = pg.QLearning().init(key, pg.make(Walk()))
+        return jax.random.uniform(state.key) + jax.random.normal(state.key)
+
+    with pytest.raises(jax.errors.KeyReuseError):
+        check_key_reuse_jaxpr(jax.make_jaxpr(reuse)(jax.random.key(0)).jaxpr)
