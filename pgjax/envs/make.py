@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 
+import pgjax.envs.problems  # noqa: F401  (registers their names)
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.text import constructible
+from pgjax.envs.registry import build, problem_names
 
 
 def _gymnax_adapter() -> Any:
@@ -18,12 +20,12 @@ def _gymnax_adapter() -> Any:
 
 def environment_names() -> list[str]:
     """Every id that `make` knows."""
-    return _gymnax_adapter().registered_ids()
+    return _gymnax_adapter().registered_ids() + problem_names()
 
 
 @constructible
 def make(env: Any, params: Any = None, **changes: Any) -> Env:
-    """Build an environment from an id, a gymnax environment or wrapper, or an `Env`.
+    """Build an environment from an id, a problem's name, a gymnax object or an `Env`.
 
     Keywords change parameters (`gravity=5.0`) and constructor arguments (`size=10`).
     `params` replaces a gymnax environment's default parameters.
@@ -33,7 +35,11 @@ def make(env: Any, params: Any = None, **changes: Any) -> Env:
     if isinstance(env, tuple) and len(env) == 2:  # what gymnax.make returns
         env, params = env
     if isinstance(env, str):
-        env = lookup("environment", env, environment_names())
+        env = env if env in problem_names() else lookup("environment", env, environment_names())
+        if env in problem_names():
+            if params is not None:
+                raise InputError(f"params is for gymnax; give {env} its options as keywords")
+            return build(env, **changes)
     elif isinstance(env, type) or not all(hasattr(env, x) for x in ("default_params", "step")):
         raise InputError(f"cannot make an environment from {env!r}; give an id or a gymnax object")
     return _gymnax_adapter().adapt(env, params, {}, changes)

@@ -1,0 +1,62 @@
+"""Reading the tables of Gymnasium's toy-text environments. Gymnasium itself is not imported."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from pgjax.core.errors import InputError
+from pgjax.envs.layout import DOWN, LEFT, RIGHT, UP, Layout
+
+
+def arguments(env: Any) -> dict[str, Any]:
+    """The arguments of `FiniteMDP` for `P[s][a] = [(probability, s′, reward, terminated), ...]`."""
+    inner = getattr(env, "unwrapped", env)
+    if not hasattr(inner, "P") or not hasattr(inner, "initial_state_distrib"):
+        raise InputError(
+            f"{inner!r} has no transition table; from_gymnasium needs an environment with P and "
+            "initial_state_distrib, such as gymnasium.make('FrozenLake-v1')"
+        )
+    if getattr(inner, "fickle_passenger", False):
+        raise InputError("Taxi's table leaves out the fickle passenger; switch that option off")
+    states, actions = len(inner.P), len(inner.P[0])
+    width = max(len(inner.P[s][a]) for s, a in np.ndindex(states, actions))
+    # The last state is a spare ending, for tables that need one.
+    table: Any = np.zeros((states + 1, actions, width, 4))
+    for s, a in np.ndindex(states, actions):
+        table[s, a, : len(inner.P[s][a])] = inner.P[s][a]
+    probs, successors, rewards, ends = table.transpose(3, 0, 1, 2)
+    successors, ends = successors.astype(int), (ends > 0) & (probs > 0)
+    start = np.append(inner.initial_state_distrib, 0)
+
+    # Gymnasium marks transitions as final, and we mark states. An ending that enters a state
+    # in which play can also go on is sent to the spare state instead.
+    playable = _playable(successors, (probs > 0) & ~ends, start)
+    successors = np.where(ends & playable[successors], states, successors)
+    terminal = np.isin(np.arange(states + 1), successors[ends])
+    count = states + terminal[states]
+    spec = getattr(env, "spec", None)
+    return {
+        "transitions": probs[:count],
+        "rewards": rewards[:count],
+        "successors": successors[:count],
+        "start": start[:count],
+        "terminal": terminal[:count],
+        "name": spec.id if spec else type(inner).__name__,
+        "layout": _layout(inner),
+    } | ({"max_steps": spec.max_episode_steps} if spec and spec.max_episode_steps else {})
+
+
+def _playable(successors: np.ndarray, goes_on: np.ndarray, start: np.ndarray) -> np.ndarray:
+    edges = goes_on.nonzero()[0], successors[goes_on]
+    graph = sparse.csr_matrix((np.ones(len(edges[0])), edges), (len(start), len(start)))
+    return np.isfinite(csgraph.dijkstra(graph, indices=start.nonzero()[0], min_only=True))
+
+
+def _layout(env: Any) -> Layout | None:
+    if type(env).__name__ == "FrozenLakeEnv":
+        return Layout([b"".join(row).decode() for row in env.desc], (LEFT, DOWN, RIGHT, UP))
+    if type(env).__name__ == "CliffWalkingEnv":
+        return Layout(["." * 12] * 3 + ["S" + "C" * 10 + "G"])
+    return None

@@ -1,0 +1,14 @@
+from .average import AverageSolution as AverageSolution
+from .average import AverageValues as AverageValues
+from .average import evaluate_average as evaluate_average
+from .average import solve_average as solve_average
+from .average import stationary as stationary
+from .control import Solution as Solution
+from .control import policy_iteration as policy_iteration
+from .control import soft_value_iteration as soft_value_iteration
+from .control import solve as solve
+from .control import value_iteration as value_iteration
+from .prediction import action_values as action_values
+from .prediction import evaluate as evaluate
+from .prediction import expected_return as expected_return
+from .prediction import occupancy as occupancy

@@ -1,0 +1,131 @@
+"""Optimal values and policies, discounted or episodic (Sutton and Barto, chapter 4).
+
+Precision and tracing are as in `prediction`, but these answers carry no gradient.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pgjax.core import checks
+from pgjax.core.errors import InputError
+from pgjax.envs.finite import FiniteMDP
+from pgjax.exact.chains import Model, Tables, improved, iterate, near_best, scalar, unknown
+from pgjax.ops.host import on_host
+
+
+class Solution(NamedTuple):
+    """`values [S]`, `q_values [S, A]`, and the policy as actions `[S]` and as `probs [S, A]`."""
+
+    values: Any
+    q_values: Any
+    policy: Any
+    probs: Any
+    converged: Any
+    iterations: Any
+
+
+def policy_iteration(mdp: FiniteMDP, gamma: Any, max_iterations: int = 10_000) -> Solution:
+    """Evaluate exactly and act greedily, in turn, until nothing changes (Howard 1960).
+
+    With `gamma=1` the answer is the best of the policies that end.
+    """
+    return _solved(iterate_policies, mdp, gamma, max_iterations)
+
+
+solve = policy_iteration
+
+
+def value_iteration(
+    mdp: FiniteMDP, gamma: Any, tolerance: float = 1e-12, max_iterations: int = 100_000
+) -> Solution:
+    """V ← max_a (R + γ P V) from V = 0, until no value moves by `tolerance` · max(1, |V|)."""
+    tolerance = scalar("tolerance", tolerance, checks.non_negative)
+    return _solved(_iterate_values, mdp, gamma, max_iterations, tolerance)
+
+
+def soft_value_iteration(
+    mdp: FiniteMDP,
+    gamma: Any,
+    temperature: Any = 1.0,
+    tolerance: float = 1e-12,
+    max_iterations: int = 100_000,
+) -> Solution:
+    """V ← τ log Σ_a exp(Q / τ), with Q = R + γ P V and π = exp((Q − V) / τ) (Ziebart 2010).
+
+    π, in `probs`, maximises the return plus τ times the discounted entropy.
+    """
+    tolerance = scalar("tolerance", tolerance, checks.non_negative)
+    temperature = scalar("temperature", temperature, checks.positive)
+    return _solved(_iterate_values, mdp, gamma, max_iterations, tolerance, temperature)
+
+
+def _solved(
+    method: Callable[..., Solution], mdp: FiniteMDP, gamma: Any, limit: int, *settings: Any
+) -> Solution:
+    tables, limit = Tables.of(mdp), checks.size("max_iterations", limit)
+    states, pairs = unknown(tables.shape[0]), unknown(*tables.shape)
+    failed = Solution(states, pairs, np.zeros(len(states), np.int32), pairs, False, 0)
+
+    def run(tables: Tables, gamma: Any, *settings: Any) -> Solution:
+        return method(Model(tables), gamma, limit, *settings)
+
+    return on_host(run, failed, tables, scalar("gamma", gamma), *settings)
+
+
+def iterate_policies(model: Model, gamma: Any, limit: int = 10_000) -> Solution:
+    """Policy iteration on the host."""
+
+    def improve(current: Any) -> tuple[Any, bool]:
+        actions = current[0]
+        chain = model.take(actions)
+        if gamma == 1 and (endless := chain.endless).any():
+            raise InputError(
+                f"with gamma=1 the return is unbounded: from state {endless.argmax()}, action "
+                f"{actions[endless.argmax()]} starts a loop that earns for ever; lower gamma"
+            )
+        values = chain.accumulate(chain.rewards, gamma)
+        better = improved(actions, near_best(model.backup(values, gamma)))
+        return (better, values), np.array_equal(better, actions)
+
+    first = _ending_policy(model, gamma), None
+    (actions, values), count, converged = iterate("policy iteration", improve, first, limit)
+    probs = np.eye(model.shape[1])[actions]
+    q_values = model.backup(values, gamma)
+    return Solution(values, q_values, actions.astype(np.int32), probs, converged, count)
+
+
+def _iterate_values(
+    model: Model, gamma: Any, limit: int, tolerance: Any, temperature: Any = None
+) -> Solution:
+    _ending_policy(model, gamma)
+
+    def sweep(values: np.ndarray) -> tuple[np.ndarray, bool]:
+        q_values = model.backup(values, gamma)
+        new = q_values.max(-1)
+        if temperature is not None:
+            spread = np.exp((q_values - new[:, None]) / temperature).sum(-1)
+            new = (new + temperature * np.log(spread)) * ~model.terminal
+        return new, np.abs(new - values).max() <= tolerance * max(1, np.abs(new).max())
+
+    values, count, converged = iterate("value iteration", sweep, np.zeros(model.shape[0]), limit)
+    q_values = model.backup(values, gamma)
+    if temperature is None:
+        # With gamma=1, standing still can tie with the way to the goal.
+        actions = model.toward_ending(near_best(q_values))[0]
+        probs = np.eye(model.shape[1])[actions]
+    else:
+        actions, probs = q_values.argmax(-1), special.softmax(q_values / temperature, -1)
+    return Solution(values, q_values, actions.astype(np.int32), probs, converged, count)
+
+
+def _ending_policy(model: Model, gamma: Any) -> np.ndarray:
+    actions, endless = model.toward_ending(np.ones(model.shape, bool))
+    if gamma == 1 and endless.any():
+        raise InputError(
+            f"with gamma=1 episodes must end, but from state {endless.argmax()} no policy ever "
+            "reaches a terminal state; lower gamma, mark terminal states, or use solve_average"
+        )
+    return actions
