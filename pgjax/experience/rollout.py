@@ -1,5 +1,6 @@
 """Fixed-length rollouts that carry on across episodes and across calls."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from pgjax.core.keys import Key
 from pgjax.core.state import Finished, Running
 from pgjax.core.transition import Transition
 from pgjax.ops.distributions import Distribution
+from pgjax.ops.kernels import call_fused
 
 Actor = Callable[[jax.Array, Any], tuple[Distribution, Any]]
 """`(obs [N, ...], memory) -> (distribution, memory)`. Memory starts each episode at zero."""
@@ -60,5 +62,6 @@ def rollout(
         return running, (transition, returns)
 
     keys = jax.random.split(key, (num_steps, 1 + len(running.returns)))
-    running, (batch, returns) = jax.lax.scan(one_step, running, keys)
+    scan = functools.partial(jax.lax.scan, one_step, running, keys)
+    running, (batch, returns) = call_fused(scan) if num_steps > 1 else scan()
     return running, batch, Finished.of(batch.done, returns, batch.time + 1)

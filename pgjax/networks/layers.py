@@ -12,6 +12,7 @@ _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
+_FEW_ROWS = 8
 
 
 def _on_cpu() -> bool:
@@ -56,8 +57,11 @@ def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
     """x @ kernel + bias, for `x [B, inputs]`."""
     inputs, outputs = kernel.shape
     if _on_cpu() and outputs <= _FEW_OUTPUTS:
-        # Matrix-vector products are inlined, and their gradients fuse with the layer below.
+        # XLA inlines matrix-vector products, and fuses their gradients with the layer below.
         return jnp.stack([x @ kernel[:, column] for column in range(outputs)], -1) + bias
+    if _on_cpu() and len(x) <= _FEW_ROWS:
+        # Likewise, which also lets a rollout of a few environments be one kernel.
+        return jnp.stack([row @ kernel for row in x]) + bias
     if _on_cpu() and inputs <= _FEW_INPUTS:
         # As one more input, the bias gets its gradient from the kernel's matrix product.
         ones = jnp.ones((len(x), 1), x.dtype)

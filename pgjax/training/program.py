@@ -15,8 +15,10 @@ from pgjax.core.counter import Counter
 from pgjax.core.env import Env
 from pgjax.core.keys import FAST
 from pgjax.core.memory import require_memory, tree_bytes
-from pgjax.training import jaxprs, loop
-from pgjax.training.compiling import TRACING, compile_for, fits_one_kernel
+from pgjax.ops import jaxprs
+from pgjax.ops.kernels import fits_one_kernel
+from pgjax.training import loop
+from pgjax.training.compiling import TRACING, compile_for
 from pgjax.training.loop import Logging, Totals
 
 Leaves = list[Any]

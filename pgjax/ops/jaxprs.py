@@ -1,11 +1,13 @@
 """What a traced program reveals before it is compiled: its size, and the inputs it ignores."""
 
+import functools
 import hashlib
 import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
@@ -37,6 +39,15 @@ def largest_value_bytes(jaxpr: Any) -> int:
 def prune(jaxpr: Any, wanted: list[bool]) -> tuple[Any, list[bool]]:
     """The part of the program that the wanted outputs need, and which inputs that part reads."""
     return partial_eval.dce_jaxpr(jaxpr, wanted)
+
+
+def with_explicit_inputs(closed: Any) -> tuple[Any, list[Any]]:
+    """A traced function of no arguments, as a program of the values that it really reads."""
+    jaxpr = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, closed.jaxpr))(
+        closed.consts
+    ).jaxpr
+    jaxpr, read = prune(jaxpr, [True] * len(jaxpr.outvars))
+    return jaxpr, [value for value, used in zip(closed.consts, read, strict=True) if used]
 
 
 def digest(jaxpr: Any, consts: Any) -> str:

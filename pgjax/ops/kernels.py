@@ -1,0 +1,99 @@
+"""Running small computations on a CPU as one native function, loops included.
+
+XLA otherwise dispatches each operation by itself, which costs ten times more than the arithmetic
+of a table update or of a small environment's step. The request is a hint on a call, the same one
+that XLA puts on its own smallest loops, and it changes no result beyond rounding.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from pgjax.ops import jaxprs
+
+# Past this a matrix product is faster in the matrix library, which a kernel cannot call.
+_MULTIPLICATIONS = 4096
+# XLA hands longer sums to that library, unless the whole program is compiled without it.
+_SUMMED = 512
+
+_PRIMITIVES = frozenset(
+    """
+    abs add add_any and argmax argmin atan2 bitcast_convert_type broadcast_in_dim ceil clamp
+    closed_call concatenate cond convert_element_type copy cos cummax cumsum custom_jvp_call
+    custom_vmap_call div dynamic_slice dynamic_update_slice eq erf_inv exp exp2 expm1 floor gather
+    ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg nextafter not
+    optimization_barrier or pad pow random_bits random_clone random_fold_in random_seed random_split
+    random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem
+    reshape rev round rsqrt scan select_n shift_left shift_right_arithmetic shift_right_logical sign
+    sin slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack
+    while xla_metadata_value xor
+    """.split()  # noqa: SIM905
+)
+
+
+def _is_supported(equation: Any) -> bool:
+    if equation.primitive.name.startswith("scatter"):  # at one place it becomes a plain write
+        return equation.invars[1].aval.size == equation.invars[1].aval.shape[-1]
+    return equation.primitive.name in _PRIMITIVES
+
+
+def fits_one_kernel(jaxpr: Any) -> bool:
+    """Whether a whole program can, and is small enough to, be one kernel."""
+    return all(
+        jaxprs.multiplications(e) <= _MULTIPLICATIONS
+        if e.primitive.name == "dot_general"
+        else _is_supported(e)
+        for e in jaxprs.equations(jaxpr)
+    )
+
+
+def _fits_inside_a_program(jaxpr: Any) -> bool:
+    """Whether a part can be a kernel, and holds a product too large for the whole to be one."""
+    largest = 0
+    for equation in jaxprs.equations(jaxpr):
+        name, operands = equation.primitive.name, [var.aval for var in equation.invars]
+        if name == "dot_general":
+            if min(operand.ndim for operand in operands) > 1:
+                return False
+            largest = max(largest, jaxprs.multiplications(equation))
+        elif not _is_supported(equation) or ("reduce" in name and operands[0].size > _SUMMED):
+            return False
+    return largest >= _MULTIPLICATIONS // 4
+
+
+def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function of arrays, which must close over no traced value, as one kernel."""
+
+    # XLA aborts on a kernel with an unused input, so the inputs are also its outputs.
+    @jax.jit
+    def kernel(*args: Any) -> Any:
+        return jax.lax.optimization_barrier((function(*args), args))
+
+    def marked(*args: Any) -> Any:
+        (first, *rest), structure = jax.tree.flatten(kernel(*args))
+        first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+        return jax.lax.optimization_barrier(jax.tree.unflatten(structure, [first, *rest]))[0]
+
+    return marked
+
+
+def call_fused(function: Callable[[], Any]) -> Any:
+    """`function()`, as one kernel if it suits one and is not under `vmap`. No gradient flows."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)()
+    jaxpr, inputs = jaxprs.with_explicit_inputs(closed)
+
+    def plain(*inputs: Any) -> Any:
+        return jax.core.eval_jaxpr(jaxpr, (), *inputs)
+
+    chosen: Any = plain
+    if jax.default_backend() == "cpu" and _fits_inside_a_program(jaxpr):
+        chosen = jax.custom_batching.custom_vmap(as_one_kernel(plain))
+
+        @chosen.def_vmap
+        def batched(size: int, is_batched: Any, *inputs: Any) -> Any:
+            outputs = jax.vmap(plain, [0 if flag else None for flag in is_batched])(*inputs)
+            return outputs, [True] * len(outputs)
+
+    return jax.tree.unflatten(jax.tree.structure(shapes), chosen(*jax.lax.stop_gradient(inputs)))
