@@ -1,3 +1,4 @@
+from . import exact as exact
 from . import ops as ops
 from .algorithms.actor_critic.a2c import A2C as A2C
 from .algorithms.actor_critic.ppo import PPO as PPO
@@ -27,11 +28,14 @@ from .core.spec import Discrete as Discrete
 from .core.spec import Spec as Spec
 from .core.state import TrainState as TrainState
 from .core.transition import Transition as Transition
+from .envs.finite import FiniteMDP as FiniteMDP
+from .envs.gridworld import gridworld as gridworld
 from .envs.make import environment_names as environment_names
 from .envs.make import make as make
 from .experience.population import Population as Population
 from .experiments.agents import load_agent as load_agent
 from .experiments.agents import save_agent as save_agent
+from .experiments.experiment_file import read_experiment as read_experiment
 from .experiments.grid import LogUniform as LogUniform
 from .experiments.grid import Task as Task
 from .experiments.grid import Uniform as Uniform
@@ -40,12 +44,15 @@ from .experiments.presets import preset_steps as preset_steps
 from .experiments.results import Results as Results
 from .experiments.results import load as load
 from .experiments.sweep import sweep as sweep
+from .experiments.tensorboard import TensorBoard as TensorBoard
 from .networks.torsos import CNN as CNN
 from .networks.torsos import MLP as MLP
 from .networks.torsos import Linear as Linear
 from .ops.distributions import Categorical as Categorical
 from .ops.distributions import EpsilonGreedy as EpsilonGreedy
 from .ops.distributions import Gaussian as Gaussian
+from .reporting.report import report as report
+from .reporting.watch import watch as watch
 from .training.evaluate import evaluate as evaluate
 from .training.train import train as train
 

@@ -1,1 +1,3 @@
 """Statistics and plots of scores."""
+
+from pgjax.analysis import statistics as statistics

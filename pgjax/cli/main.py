@@ -21,6 +21,11 @@ Every field of the algorithm is a flag too, and several values make a grid:
 
 Fields start from the preset. `pgjax list ALGORITHM` shows them."""
 
+_WATCH_HELP = """\
+The best setting is shown unless flags choose one by its grid values:
+
+  pgjax watch runs/lr --learning-rate 3e-4 --seed 2"""
+
 
 def _add_running(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -58,6 +63,24 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--samples", metavar="N", help="draws of the Uniform and LogUniform axes")
     train.add_argument("--search-seed", metavar="N", help="the seed of those draws (0)")
     _add_running(train)
+
+    sweep = command("sweep", "run the algorithms, environments and grids in a TOML file")
+    sweep.add_argument("file")
+    sweep.add_argument("--seeds", metavar="N", help="the number of seeds, instead of the file's")
+    _add_running(sweep)
+
+    report = command("report", "write an HTML page, figures and tables from stored results")
+    report.add_argument("folder")
+    report.add_argument("--out", metavar="FOLDER", help="where to write (default: FOLDER/report)")
+
+    watch = command("watch", "draw a GIF of a stored agent", _WATCH_HELP)
+    watch.add_argument("folder")
+    watch.add_argument("--algorithm", metavar="NAME")
+    watch.add_argument("--env", metavar="NAME")
+    watch.add_argument("--seed", metavar="N", help="the run's seed (default: the first)")
+    watch.add_argument("--frames", metavar="N", help="the most frames to draw (500)")
+    watch.add_argument("--greedy", action="store_true", help="take the policy's mode")
+    watch.add_argument("--out", metavar="FILE", help="default: FOLDER/agent.gif")
 
     listing = command("list", "list the algorithms and environments, or one's fields")
     listing.add_argument("name", nargs="?", help="an algorithm or an environment")

@@ -84,6 +84,8 @@ class Task:
             raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
         self.algo, self.steps = algo, checks.budget("steps", steps)
         self.name, self.env_name = name or algo.name, env_name or self.env.name
+        self.chosen: dict[str, Any] = {}
+        """Values that an earlier sweep settled on, for the results to show."""
         if not isinstance(grid, Mapping | None):
             raise InputError(f"grid must map fields to lists of values, not be {grid!r}")
         self.grid = {_axis_name(axis): _axis(axis, values) for axis, values in (grid or {}).items()}

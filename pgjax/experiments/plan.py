@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,8 +18,6 @@ from pgjax.training.program import Leaves, Program, leaves_of, program_for, sign
 MAX_RUNS = 1_000_000
 MAX_SETTINGS = 100_000
 MAX_PROGRAMS = 1000
-
-_ARRAY = re.compile(r"array\('\w+'\)")
 
 Run = tuple[str, int]
 """A setting's id and a seed."""
@@ -41,7 +38,7 @@ class Plan:
     """Everything about a sweep that is known before it runs."""
 
     def __init__(self, tasks: Sequence[Task], seeds: int | Iterable[int], logging: Logging) -> None:
-        self.logging, self.seeds = logging, _seeds(seeds)
+        self.logging, self.seeds = logging, seed_list(seeds)
         _check_size(tasks, len(self.seeds))
         self.records: dict[str, dict[str, Any]] = {}
         """What is stored about each setting, by its id."""
@@ -49,6 +46,7 @@ class Plan:
         self.arrays: dict[str, np.ndarray] = {}
         self._groups: dict[Any, Group] = {}
         self._programs: dict[Any, Program] = {}
+        self._shared: dict[str, np.ndarray] = {}
         self._env_texts: dict[int, tuple[Any, str]] = {}
 
         # Every value is checked before the first, slower, trace.
@@ -84,6 +82,11 @@ class Plan:
             self._programs[key] = program_for(setting.algo, setting.env, self.logging)
         return self._programs[key]
 
+    def _leaves(self, setting: Setting) -> Leaves:
+        """The setting's inputs, with one object for all arrays that are equal."""
+        leaves = leaves_of(setting.algo, setting.env)
+        return [self._shared.setdefault(text.describe(x), x) if x.ndim else x for x in leaves]
+
     def _describe_env(self, env: Any) -> str:
         # Describing hashes an environment's tables, so each object is described once.
         if id(env) not in self._env_texts:
@@ -106,7 +109,7 @@ class Plan:
         )
         seen = set()
         for setting in settings:
-            program, leaves = self._program(setting), leaves_of(setting.algo, setting.env)
+            program, leaves = self._program(setting), self._leaves(setting)
             algo, env = text.describe(setting.algo, self.arrays), self._describe_env(setting.env)
             # Text cannot tell two versions of the user's code apart, but their traces can.
             is_users = text.needs_user_code(algo + env) or self.logging.metrics is not None
@@ -124,13 +127,14 @@ class Plan:
                 "algorithm": task.name,
                 "env": task.env_name,
                 "steps": task.steps,
-                "point": {axis: _label(task, axis, value) for axis, value in setting.point.items()},
+                "point": task.chosen
+                | {axis: _label(task, axis, value) for axis, value in setting.point.items()},
                 "algorithm_settings": algo,
                 "env_settings": env,
                 "protocol": setting.env.protocol(),
                 "code": code,
             }
-            arrays = tuple(_ARRAY.findall(algo + env))
+            arrays = tuple(id(leaf) for leaf in leaves if leaf.ndim)
             group = Group(program, setting, task.steps)
             self._groups.setdefault((program, task.steps, arrays), group).leaves[setting_id] = (
                 leaves
@@ -177,7 +181,8 @@ def _hash(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _seeds(seeds: Any) -> Sequence[int]:
+def seed_list(seeds: Any) -> Sequence[int]:
+    """The seeds that a count or a list stands for."""
     if isinstance(seeds, str) or not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0:
         return range(checks.whole(1, MAX_RUNS)("seeds", seeds))
     listed = [checks.count("each seed", seed) for seed in itertools.islice(seeds, MAX_RUNS + 1)]

@@ -10,10 +10,11 @@ import pandas as pd
 
 from pgjax.algorithms.base import Algorithm
 from pgjax.analysis.statistics import iqm_by_row
+from pgjax.core import checks
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.experiments import agents
-from pgjax.experiments.grid import label
+from pgjax.experiments.grid import Task, label
 from pgjax.experiments.plan import Plan, Run
 from pgjax.experiments.store import Store, runs_in, seeds_in
 
@@ -46,6 +47,7 @@ class Results:
         }
         self.axes = list(dict.fromkeys(a for x in self.settings.values() for a in x["point"]))
         self.score = "eval_return" if self.manifest["logging"]["evaluations"] else "train_return"
+        self._summaries: dict[str, pd.DataFrame] = {}
         self._files: dict[Run, str] = {}
         self._rows = self._read("curves", self._files)
 
@@ -53,6 +55,11 @@ class Results:
     def path(self) -> Path:
         """The folder that holds the results."""
         return self._store.path
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether the folder is deleted with this object, as it is without `out`."""
+        return self._store.is_temporary
 
     def _read(self, folder: str, files: dict[Run, str]) -> pd.DataFrame:
         """The rows of the wanted runs that are not in `files` yet, which are then added to it."""
@@ -117,7 +124,12 @@ class Results:
 
     def summary(self, score: str | None = None) -> pd.DataFrame:
         """A row for each setting: the IQM of its runs' scores, with a 95% bootstrap interval."""
-        runs = self.scores(score)
+        metric = self._metric(score)
+        if metric not in self._summaries:
+            self._summaries[metric] = self._summarize(self.scores(metric))
+        return self._summaries[metric].copy()
+
+    def _summarize(self, runs: pd.DataFrame) -> pd.DataFrame:
         by_setting = runs.groupby("setting", observed=False)
         place = by_setting.cumcount().to_numpy()
         matrix = np.full((len(self.settings), place.max(initial=0) + 1), np.nan)
@@ -178,15 +190,35 @@ class Results:
                 raise InputError(f"no setting has {column}={value!r}; the values are {known}")
         return found
 
-    def best(self, **labels: Any) -> str:
-        """The id of the setting with the highest IQM among those with the fewest diverged runs."""
-        table = self.summary().set_axis(list(self.settings)).loc[self.find(**labels)]
-        if table["env"].nunique() > 1:
-            raise InputError("scores on different environments do not compare; give env_name")
-        table = table.dropna(subset="iqm").sort_values(["diverged", "iqm"], ascending=[True, False])
-        if not len(table):
+    def ranking(self) -> pd.DataFrame:
+        """The scored rows of `summary` by setting id: fewest diverged first, then highest IQM."""
+        table = self.summary().set_axis(list(self.settings)).dropna(subset="iqm")
+        return table.sort_values(["diverged", "iqm"], ascending=[True, False], kind="stable")
+
+    def winners(self) -> list[str]:
+        """The id of each algorithm's best setting on each environment."""
+        best = set(self.ranking().drop_duplicates(["algorithm", "env"]).index)
+        return [setting for setting in self.settings if setting in best]
+
+    def rescore(self, seeds: int = 16, **options: Any) -> "Results":
+        """Train the `winners` again on seeds that this sweep never used; `options` go to `sweep`.
+
+        A winner's own score is biased upward, as luck helped to choose it. The new one is not.
+        """
+        from pgjax.experiments.sweep import sweep
+
+        tasks = []
+        for setting in self.winners():
+            record = self.settings[setting]
+            names = {"name": record["algorithm"], "env_name": record["env"]}
+            tasks.append(Task(*self.configuration(setting), record["steps"], **names))
+            tasks[-1].chosen = record["point"]
+        if not tasks:
             raise InputError("no setting has a finished run with a score")
-        return table.index[0]
+        first = max(spans[-1][1] for spans in self.manifest["seeds"].values())
+        logging = self.manifest["logging"] | {"metrics": None}
+        fresh = range(first, first + checks.size("seeds", seeds))
+        return sweep(tasks, seeds=fresh, **(logging | options))
 
     def configuration(
         self, setting: str, algo: Algorithm | None = None, env: Env | None = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import hashlib
 import json
 import os
@@ -206,6 +207,7 @@ def _difference(manifest: dict[str, Any], plan: Plan, logging: dict[str, Any]) -
     return f"it has {old['algorithm']} on {old['env']}"
 
 
+@functools.cache
 def describe_machine() -> dict[str, Any]:
     """The package versions and the hardware of this process."""
     return {

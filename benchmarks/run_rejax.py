@@ -1,0 +1,48 @@
+"""Time one workload with Rejax, as its README says to run it. Runs in the peer's environment."""
+
+import json
+import resource
+import sys
+import time
+import warnings
+
+import jax
+import rejax
+from rejax.evaluate import evaluate
+from workloads import MAIN_JOB, WORKLOADS
+
+
+def main(name: str) -> None:
+    workload = WORKLOADS.get(name, MAIN_JOB)
+    algo = rejax.get_algo(workload.algorithm).create(
+        env=workload.env,
+        total_timesteps=workload.steps,
+        eval_freq=workload.steps,
+        skip_initial_evaluation=True,
+        **workload.rejax,
+    )
+    algo = algo.replace(eval_callback=lambda *_: ())
+    keys = jax.random.split(jax.random.PRNGKey(0), workload.seeds)
+
+    begun = time.perf_counter()
+    train = jax.jit(jax.vmap(algo.train)).lower(keys).compile()
+    compiled = time.perf_counter()
+    states, _ = jax.block_until_ready(train(keys))
+    result = {
+        "compile": compiled - begun,
+        "run": time.perf_counter() - compiled,
+        "ended": time.time(),
+        "steps": int(states.global_step.sum()),
+        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
+
+    def score(state: object, key: jax.Array) -> jax.Array:
+        limit = algo.env_params.max_steps_in_episode
+        return evaluate(algo.make_act(state), key, algo.env, algo.env_params, 16, limit)[1].mean()
+
+    print(json.dumps(result | {"returns": jax.jit(jax.vmap(score))(states, keys).tolist()}))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(sys.argv[1])

@@ -1,0 +1,10 @@
+"""`pgjax report`."""
+
+import argparse
+
+from pgjax.experiments.results import load
+from pgjax.reporting.report import report
+
+
+def run(options: argparse.Namespace) -> None:
+    print(f"Report: {report(load(options.folder), options.out)}")

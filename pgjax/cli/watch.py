@@ -1,0 +1,31 @@
+"""`pgjax watch`."""
+
+import argparse
+from pathlib import Path
+
+from pgjax.cli.flags import field_values
+from pgjax.cli.running import given
+from pgjax.core import checks
+from pgjax.core.errors import InputError
+from pgjax.experiments.results import load
+from pgjax.reporting.watch import watch
+
+
+def run(options: argparse.Namespace) -> None:
+    results = load(options.folder)
+    labels = {axis: values[0] for axis, values in field_values(options.flags).items()}
+    labels |= given(options, "algorithm") | ({"env_name": options.env} if options.env else {})
+    ranked = results.ranking()
+    matching = ranked.index[ranked.index.isin(results.find(**labels))]
+    if not len(matching):
+        raise InputError(f"no such run in {options.folder} has finished with a score")
+    envs = ranked.loc[matching, "env"].unique()
+    if len(envs) > 1:
+        raise InputError(f"choose an environment with --env: {', '.join(envs)}")
+    setting = matching[0]
+    seed = None if options.seed is None else checks.count("seed", options.seed)
+    algo, state = results.agent(seed, setting=setting)
+    out = Path(options.out or Path(options.folder) / "agent.gif")
+    env = results.configuration(setting)[1]
+    total = watch(algo, state, env, out, **given(options, "frames", "greedy"))
+    print(f"{results.name(setting)} on {envs[0]} earned {total:g}: {out}")

@@ -1,0 +1,70 @@
+"""`watch`: one episode of an agent as a GIF."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from pgjax.algorithms.base import Algorithm
+from pgjax.core import checks
+from pgjax.core.env import Env
+from pgjax.core.keys import Key, fast_key
+from pgjax.envs.finite import FiniteMDP
+from pgjax.experience.rollout import act_once, begin
+from pgjax.reporting.frames import painter_for
+
+_MAX_FRAMES = 10_000
+_CAPTION_HEIGHT = 24
+
+
+def _hides_cell(env: Env) -> bool:
+    return isinstance(env, FiniteMDP) and env.layout is not None and env.features is not None
+
+
+@functools.partial(jax.jit, static_argnames=("length", "greedy"))
+def _record(algo: Algorithm, state: Any, env: Env, key: Key, length: int, greedy: bool) -> Any:
+    def one_step(running: Any, keys: Key) -> Any:
+        actor = functools.partial(algo.act, state)
+        later, step, returns = act_once(env, actor, running, keys[0], keys[1:], greedy)
+        view = running.env_state.index if _hides_cell(env) else step.obs
+        return later, (view, step.next_obs, step.done, returns)
+
+    first, rest = jax.random.split(fast_key(key))
+    running = begin(env, first[None], algo.initial_memory(state, 1))
+    steps = jax.lax.scan(one_step, running, jax.random.split(rest, (length, 2)))[1]
+    return jax.tree.map(lambda x: x[:, 0], steps)
+
+
+def watch(
+    algo: Algorithm,
+    state: Any,
+    env: Env,
+    path: str | Path,
+    key: Key | None = None,
+    frames: int = 500,
+    greedy: bool = False,
+) -> float:
+    """Draw one episode, or its first `frames` steps, into a GIF; return what it earned."""
+    algo.check_env(env)
+    paint, milliseconds = painter_for(env)
+    length = min(checks.whole(1, _MAX_FRAMES)("frames", frames), env.spec.max_steps)
+    key = jax.random.key(0) if key is None else key
+    views, next_obs, done, returns = jax.device_get(_record(algo, state, env, key, length, greedy))
+    length = int(done.argmax()) + 1 if done.any() else length
+    # The state after an ending is gone, so the last frame can only come from its observation.
+    views = [*views[:length], *([] if _hides_cell(env) else [next_obs[length - 1]])]
+
+    def frame(t: int, view: np.ndarray) -> Image.Image:
+        image = ImageOps.expand(paint(view), (0, _CAPTION_HEIGHT, 0, 0), "white")
+        caption = f"step {t}   return {returns[t - 1] if t else 0:.4g}"
+        ImageDraw.Draw(image).text((6, 4), caption, "black", font_size=14)
+        return image.quantize(64, Image.Quantize.FASTOCTREE)
+
+    images = [frame(t, view) for t, view in enumerate(views)]
+    durations = [milliseconds] * (len(images) - 1) + [1000]
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    images[0].save(path, "GIF", save_all=True, append_images=images[1:], duration=durations, loop=0)
+    return float(returns[length - 1])
