@@ -85,6 +85,10 @@ class Algorithm(Config):
         """The distribution at `obs` and the next memory. Policies with memory override this."""
         return (self.behaviour if explore else self.policy)(state, obs), memory
 
+    def view(self, env: Env) -> Env:
+        """The environment whose observations `act` takes. A planner's also show their states."""
+        return env
+
     def init(self, key: Key, env: Env) -> Any:
         """A fresh train state."""
         check_key(key)
@@ -116,12 +120,16 @@ class Algorithm(Config):
         """The steps that each iteration takes, or None if that varies."""
         return None
 
+    def scheduled_fields(self) -> list[str]:
+        """The fields that can follow a schedule."""
+        scheduled = schedules.rate, schedules.probability
+        return [name for name, check in self.field_checks().items() if check in scheduled]
+
     def rates(self, state: Any) -> Metrics:
-        """The present value of each field that can follow a schedule."""
+        """The present value of each of those fields."""
         return {
             name: schedules.value_at(getattr(self, name), state.steps)
-            for name, check in self.field_checks().items()
-            if check in (schedules.rate, schedules.probability)
+            for name in self.scheduled_fields()
         }
 
     def diverged(self, state: Any) -> jax.Array:
@@ -208,4 +216,4 @@ def play_agent(
     _check_spaces(state.spec, env)
     actor = functools.partial(algo.act, state, explore=explore)
     keys = jax.random.split(key, count)
-    return play(env, actor, keys, algo.initial_memory(state, count), **how)
+    return play(algo.view(env), actor, keys, algo.initial_memory(state, count), **how)

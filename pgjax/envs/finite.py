@@ -18,6 +18,7 @@ from pgjax.core.spec import Box, Discrete, Spec
 from pgjax.envs import registry, tables, toy_text
 from pgjax.envs.layout import Layout
 from pgjax.ops.host import is_traced
+from pgjax.ops.rows import row
 
 
 class Position(NamedTuple):
@@ -156,7 +157,7 @@ class FiniteMDP(Env):
 
     def observe(self, index: jax.Array) -> jax.Array:
         """The observation in a state."""
-        return index if self.features is None else _row(self.features, index).astype(np.float32)
+        return index if self.features is None else row(self.features, index).astype(np.float32)
 
     def reset(self, key: Key) -> tuple[jax.Array, Position]:
         first = self._first_state(jax.random.bits(key, (2,), np.uint32))
@@ -166,17 +167,16 @@ class FiniteMDP(Env):
         # One draw serves the branch, the reward's noise and the next episode's start.
         words = jax.random.bits(key, (4,), np.uint32)
         action = Discrete(self.num_actions).clip(jnp.reshape(action, ()))
-        pair, width = state.index * self.num_actions + action, self.successors.shape[2]
-        branch = pair * width
+        width, branch = self.successors.shape[2], jnp.int32(0)
         if width > 1:
-            passed = _unit(words[2]) >= _row(self.thresholds.reshape(-1, width), pair)[:-1]
-            branch += passed.sum(dtype=np.int32)
-        successor = _row(self.successors.ravel(), branch)
-        reward = _row(self.payoffs.ravel(), branch).astype(np.float32)
+            passed = _unit(words[2]) >= row(self.thresholds, state.index, action)
+            branch = jnp.minimum(passed.sum(dtype=np.int32), width - 1)
+        successor = row(self.successors, state.index, action, branch)
+        reward = row(self.payoffs, state.index, action, branch).astype(np.float32)
         if self.reward_noise is not None:
             noise = 2**0.5 * jax.lax.erf_inv(2 * _unit(words[3]) - 1)
             reward += jnp.asarray(self.reward_noise, np.float32) * noise
-        terminated = _row(self.terminal, successor)
+        terminated = row(self.terminal, successor)
         truncated = (state.time + 1 >= self.max_steps) & ~terminated
         done = terminated | truncated
         index = jnp.where(done, self._first_state(words), successor)
@@ -190,7 +190,7 @@ class FiniteMDP(Env):
         if len(shares) == 1:
             return jnp.asarray(states)[0, 0]
         slot = (words[0] % np.uint32(len(shares))).astype(np.int32)
-        return _row(states.ravel(), 2 * slot + (_unit(words[1]) >= _row(shares, slot)))
+        return row(states, slot, _unit(words[1]) >= row(shares, slot))
 
     def as_call(self) -> tuple[str, dict[str, Any]]:
         """The call that builds this MDP."""
@@ -239,10 +239,6 @@ class FiniteMDP(Env):
         if not self._options() or set(changes) == {"max_steps"}:
             return self.replace(**changes)
         return registry.build(self.label, **self.parameters() | changes)
-
-
-def _row(table: Any, index: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
 
 
 def _unit(word: jax.Array) -> jax.Array:

@@ -12,3 +12,4 @@ from .prediction import action_values as action_values
 from .prediction import evaluate as evaluate
 from .prediction import expected_return as expected_return
 from .prediction import occupancy as occupancy
+from .scores import metrics as metrics

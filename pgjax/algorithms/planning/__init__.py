@@ -1,0 +1,1 @@
+"""Algorithms that look ahead with a model or a simulator."""
