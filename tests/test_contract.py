@@ -24,6 +24,7 @@ def environments():
         pg.make("Pendulum-v1", max_steps_in_episode=20),
         pg.make("CartPole-v1", max_steps_in_episode=30),
         pg.make(Walk()),
+        pg.make("garnet", states=5, actions=2, features=4, active_features=2, max_steps=12),
     )
 
 

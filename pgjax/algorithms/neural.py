@@ -14,7 +14,7 @@ from pgjax.core.spec import Box, Spec
 from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
 from pgjax.networks.heads import Network, PolicyNetwork
-from pgjax.networks.torsos import MLP, Torso
+from pgjax.networks.torsos import MLP, OptionalTorso, Torso
 from pgjax.ops.distributions import Distribution
 from pgjax.ops.normalize import Moments, RewardScale
 from pgjax.ops.optimizers import Optimizer, OptimizerChoice
@@ -110,3 +110,51 @@ class PolicyLearner(GradientLearner):
 
     def policy(self, state: Any, obs: Any) -> Distribution:
         return self.actor(state.spec)(state.params["actor"], self.normalized(state, obs))
+
+    @property
+    def maximizes(self) -> str:
+        """The objective, as `pgjax.exact` names it."""
+        return "start_value"
+
+    def gradient(self, state: Any, episodes: Transition) -> Any:
+        """The estimate of ∇J from whole episodes, shaped as the actor's parameters.
+
+        Nothing learns meanwhile. This is what `gradient_diagnostics` measures.
+        """
+        raise InputError(f"{self.name} has no gradient method; give an estimator")
+
+
+class CriticLearner(PolicyLearner):
+    """Gives each entry of `state.params` an optimiser; all but the actor are critics.
+
+    Critics have the actor's kind of network unless `critic_network` is given.
+    """
+
+    critic_network: OptionalTorso = None
+    critic_learning_rate: Rate = 1e-2
+
+    @property
+    def critic_torso(self) -> Any:
+        return self.network if self.critic_network is None else self.critic_network
+
+    def critic(self, spec: Spec, outputs: int = 1) -> Network:
+        return Network(self.critic_torso, spec.observation, outputs)
+
+    def with_params(self, state: Any, params: Any) -> Any:
+        opt_state = {name: self.optimizer_at(state).init(part) for name, part in params.items()}
+        return super().with_params(state, params).replace(opt_state=opt_state)
+
+    def descend(self, state: Any, grads: Any) -> Any:
+        """The state after one optimiser step for each entry of `grads`."""
+        params, opt_state = dict(state.params), dict(state.opt_state)
+        for name, grad in grads.items():
+            rate = self.learning_rate if name == "actor" else self.critic_learning_rate
+            optimizer = self.optimizer_at(state)._replace(learning_rate=value_at(rate, state.steps))
+            params[name], opt_state[name] = optimizer.step(params[name], opt_state[name], grad)
+        return state.replace(params=params, opt_state=opt_state)
+
+    def rates(self, state: Any) -> Metrics:
+        rates = super().rates(state)
+        if "learning_rate" not in rates:
+            del rates["critic_learning_rate"]
+        return rates

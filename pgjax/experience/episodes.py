@@ -12,6 +12,7 @@ from pgjax.core.state import Finished, Running
 from pgjax.core.transition import Transition
 from pgjax.experience.rollout import Actor, act_once, begin
 from pgjax.ops.control import in_any_run
+from pgjax.ops.returns import discounted_sum
 
 _BLOCK_STEPS = 32
 
@@ -76,28 +77,85 @@ def play(
     ]
 
 
-def sum_over_valid(function: Callable[[Any, jax.Array], Any], rows: Any, valid: jax.Array) -> Any:
-    """Add up `function(block, mask)` over blocks of `rows [T, N, ...]`, flattened to `[B, ...]`.
+def fold_over_valid(
+    function: Callable[[Any, Any, jax.Array, jax.Array], Any],
+    carry: Any,
+    rows: Any,
+    valid: jax.Array,
+    size: int = _BLOCK_STEPS,
+    reverse: bool = False,
+) -> Any:
+    """Fold `function(carry, block, mask, first row)` over blocks `[size, N, ...]` of `rows`.
 
     Blocks after the longest episode are skipped, so the cost follows the steps that were taken
     and not the time limit. `function` must ignore the samples whose mask is false.
     """
     length = len(valid)
-    size = min(_BLOCK_STEPS, length)
+    size = min(size, length)
     used = jnp.where(valid.any(1), jnp.arange(1, length + 1), 0).max()
+    count = (used + size - 1) // size
 
-    @jax.jit
-    def block_total(index: jax.Array) -> Any:
+    def visit(index: jax.Array, carry: Any) -> Any:
+        index = count - 1 - index if reverse else index
         # The last block steps back to fit, and masks what the one before it has covered.
         first = jnp.minimum(index * size, length - size)
         block, mask = jax.tree.map(
             lambda x: jax.lax.dynamic_slice_in_dim(x, first, size), (rows, valid)
         )
         mask &= (first + jnp.arange(size) >= index * size)[:, None]
-        return function(*jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (block, mask)))
+        return function(carry, block, mask, first)
 
-    def add_block(index: jax.Array, total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, block_total(index))
+    return jax.lax.fori_loop(jnp.zeros_like(count), count, visit, carry)
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_total, jnp.int32(0)))
-    return jax.lax.fori_loop(jnp.int32(0), (used + size - 1) // size, add_block, zeros)
+
+def sum_over_valid(function: Callable[[Any, jax.Array], Any], rows: Any, valid: jax.Array) -> Any:
+    """Add up `function(block, mask)` over blocks of `rows [T, N, ...]`, flattened to `[B, ...]`."""
+
+    @jax.jit  # traced once, for both the shapes and the loop
+    def block_total(*block: Any) -> Any:
+        return function(*jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), block))
+
+    def add_block(total: Any, block: Any, mask: jax.Array, _: jax.Array) -> Any:
+        return jax.tree.map(jnp.add, total, block_total(block, mask))
+
+    shapes = jax.eval_shape(block_total, *_first_block((rows, valid)))
+    return fold_over_valid(add_block, jax.tree.map(jnp.zeros_like, shapes), rows, valid)
+
+
+def map_over_valid(function: Callable[[Any], Any], rows: Any, valid: jax.Array) -> Any:
+    """`function(rows)` for a function that gives numbers `[T, N]`, and zero where not `valid`."""
+    function = jax.jit(function)
+
+    def fill(outputs: Any, block: Any, mask: jax.Array, first: jax.Array) -> Any:
+        return jax.tree.map(lambda x, new: _written(x, new, mask, first), outputs, function(block))
+
+    shapes = jax.eval_shape(function, _first_block(rows))
+    zeros = jax.tree.map(lambda x: jnp.zeros(valid.shape, x.dtype), shapes)
+    return fold_over_valid(fill, zeros, rows, valid)
+
+
+def sums_ahead(terms: jax.Array, decay: Any, batch: Transition) -> jax.Array:
+    """Σ_k decay^k terms_{t+k} up to the end of each episode in `batch`, as `[T, N]`."""
+
+    def fill(carry: Any, block: Any, mask: jax.Array, first: jax.Array) -> Any:
+        (sums, later), (terms, done) = carry, block
+        terms, decays = jnp.where(mask, terms, 0), jnp.where(mask, jnp.where(done, 0, decay), 1.0)
+        new = discounted_sum(terms.at[-1].add(decays[-1] * later), decays)
+        return _written(sums, new, mask, first), new[0]
+
+    start = jnp.zeros_like(terms), jnp.zeros_like(terms[0])
+    return fold_over_valid(fill, start, (terms, batch.done), batch.valid, reverse=True)[0]
+
+
+def count_episodes(batch: Transition) -> jax.Array:
+    """The episodes that begin in the batch, or 1 if none does."""
+    return jnp.maximum(jnp.sum(batch.valid & (batch.episode_time() == 0)), 1)
+
+
+def _first_block(rows: Any) -> Any:
+    return jax.tree.map(lambda x: x[:_BLOCK_STEPS], rows)
+
+
+def _written(rows: jax.Array, block: jax.Array, mask: jax.Array, first: jax.Array) -> jax.Array:
+    kept = jax.lax.dynamic_slice_in_dim(rows, first, len(block))
+    return jax.lax.dynamic_update_slice_in_dim(rows, jnp.where(mask, block, kept), first, 0)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pgjax.core import checks
 from pgjax.core.errors import InputError, lookup
@@ -98,10 +99,24 @@ class Linear(nn.Module):
 
     `features` maps one observation to φ. Without it, φ is the one-hot vector of a discrete
     observation, or else the flattened observation followed by a constant 1 if `bias` is set.
+
+    With `action_features(obs, action)`, discrete actions share one θ: each one's preference or
+    value is θᵀφ(s, a). State values still use φ(s). `policy_weights` is a policy's first θ, flat.
     """
 
     features: Callable[[jax.Array], jax.Array] | None = None
     bias: bool = True
+    action_features: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    policy_weights: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("features", "action_features"):
+            checks.optional(checks.function)(name, getattr(self, name))
+        if self.policy_weights is not None:
+            weights = np.ravel(self.policy_weights).tolist()
+            checked = tuple(checks.finite("policy_weights", weight) for weight in weights)
+            object.__setattr__(self, "policy_weights", checked)
+        super().__post_init__()
 
     def __call__(self, obs: jax.Array, space: Space) -> jax.Array:
         if self.features is not None:
@@ -109,6 +124,13 @@ class Linear(nn.Module):
         x = space.encode(obs).reshape(len(obs), -1)
         needs_constant = self.bias and isinstance(space, Box)
         return jnp.concatenate([x, jnp.ones((len(x), 1), x.dtype)], -1) if needs_constant else x
+
+    @nn.nowrap
+    def for_each_action(self, obs: jax.Array, count: int) -> jax.Array:
+        """φ(s, a) for `obs [B, ...]` and every action, as `[B, count, D]`."""
+        assert self.action_features is not None
+        each = jax.vmap(jax.vmap(self.action_features, (None, 0)), (0, None))
+        return jnp.asarray(each(obs, jnp.arange(count)), jnp.float32).reshape(len(obs), count, -1)
 
 
 def _check_network(name: str, value: Any) -> Any:
@@ -121,3 +143,4 @@ def _check_network(name: str, value: Any) -> Any:
 
 
 Torso = Annotated[Any, _check_network]
+OptionalTorso = Annotated[Any, checks.optional(_check_network)]

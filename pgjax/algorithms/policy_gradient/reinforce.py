@@ -1,63 +1,118 @@
 """Monte Carlo policy gradient."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 
 from pgjax.algorithms.collecting import EpisodeAlgorithm
-from pgjax.algorithms.neural import PolicyLearner, PolicyLoss
+from pgjax.algorithms.neural import CriticLearner, PolicyLearner, PolicyLoss
+from pgjax.core import checks
 from pgjax.core.checks import NonNegative, Size
 from pgjax.core.env import Env
+from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.schedules import Rate
+from pgjax.core.spec import batch_shape
 from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
-from pgjax.experience.episodes import sum_over_valid
-from pgjax.ops.losses import PolicySample, score_loss
-from pgjax.ops.returns import discounted_returns
+from pgjax.experience.episodes import count_episodes, sum_over_valid, sums_ahead
+from pgjax.ops.losses import PolicySample, score_loss, squared_loss
 
 
 class Reinforce(PolicyLearner, EpisodeAlgorithm, name="reinforce"):
     """REINFORCE (Williams 1992; Sutton and Barto, section 13.3).
 
-        ∇J ≈ mean over episodes of Σ_t γ^t G_t ∇log π(a_t|s_t)
+        ∇J ≈ mean over episodes of Σ_t γ^t (G_t − b(s_t)) ∇log π(a_t|s_t)
 
-    All of a batch's terms use the policy that played it, so the estimate is unbiased.
-    `discount_gradient=False` drops the factor γ^t.
+    `baseline` is b, a function of one observation. All of a batch's terms use the policy that
+    played it, so the estimate is unbiased. `discount_gradient=False` drops the factor γ^t.
     """
 
     loss: PolicyLoss = score_loss
+    baseline: Annotated[Any, checks.optional(checks.function)] = None
     learning_rate: Rate = 1e-3
     entropy_coef: NonNegative = 0.0
     discount_gradient: bool = True
     num_envs: Size = 4
 
+    def validate(self) -> None:
+        super().validate()
+        if self.baseline is not None and self.normalize_rewards:
+            raise InputError("baseline is in the rewards' own units, so turn normalize_rewards off")
+
     def setup(self, state: Any, key: Key, env: Env) -> Any:
         return self.with_params(state, {"actor": self.actor(state.spec).init(key)})
 
-    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        state, batch = self.prepare(state, batch)
-        returns = discounted_returns(
-            jnp.where(batch.valid, batch.reward, 0), batch.done, self.gamma
-        )
-        time = batch.episode_time()
+    def baselines(self, state: Any, obs: jax.Array) -> jax.Array:
+        """b(s) for `obs [B, ...]`."""
+        if self.baseline is None:
+            return jnp.zeros(len(obs), jnp.float32)
+        values = jnp.asarray(jax.vmap(self.baseline)(obs), jnp.float32)
+        if values.size != len(obs):
+            raise InputError(f"baseline must return one number, not shape {values.shape[1:]}")
+        return values.reshape(-1)
+
+    def loss_gradients(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
+        """The loss's gradient for each entry of `state.params`, and the loss's parts."""
+        rewards = self.scaled(self.observe(state, batch), batch.reward)
+        returns = sums_ahead(rewards, self.gamma, batch)
 
         def objective(params: Any, block: Any, valid: jax.Array) -> tuple[jax.Array, Metrics]:
-            obs, action, returns, time = block
+            raw_obs, action, returns, time = block
+            obs = self.normalized(state, raw_obs)
             policy = self.actor(state.spec)(params["actor"], obs)
-            log_prob = jax.lax.stop_gradient(policy.log_prob(action))
-            weight = valid * (self.gamma**time if self.discount_gradient else 1.0)
-            loss = self.loss(policy, PolicySample(obs, action, log_prob, returns), self)
-            entropy = policy.entropy()
-            parts = {"policy_loss": jnp.sum(weight * loss), "entropy": jnp.sum(valid * entropy)}
-            return jnp.sum(weight * (loss - self.entropy_coef * entropy)), parts
+            baseline = self.baselines(state.replace(params=params), raw_obs)
+            fixed = jax.lax.stop_gradient((policy.log_prob(action), returns - baseline))
+            weight = self.gamma**time if self.discount_gradient else 1.0
+            parts = {
+                "policy_loss": weight * self.loss(policy, PolicySample(obs, action, *fixed), self),
+                "entropy": policy.entropy(),
+            }
+            total = parts["policy_loss"] - weight * self.entropy_coef * parts["entropy"]
+            if "critic" in params:
+                parts["value_loss"] = squared_loss(baseline, returns)
+                total += parts["value_loss"]
+            return jax.tree.map(lambda x: jnp.sum(x, where=valid), (total, parts))
 
         grads, parts = sum_over_valid(
             lambda *block: jax.grad(objective, has_aux=True)(state.params, *block),
-            (batch.obs, batch.action, returns, time),
+            (batch.obs, batch.action, returns, batch.episode_time()),
             batch.valid,
         )
-        episodes = jnp.maximum(jnp.sum(batch.valid & (time == 0)), 1)
-        state = self.descend(state, jax.tree.map(lambda grad: grad / episodes, grads))
-        return state, jax.tree.map(lambda total: total / batch.valid.sum(), parts)
+        episodes, steps = count_episodes(batch), batch.valid.sum()
+        return jax.tree.map(lambda x: x / episodes, grads), {k: x / steps for k, x in parts.items()}
+
+    def gradient(self, state: Any, episodes: Transition) -> Any:
+        grads, _ = self.loss_gradients(state, self.check_batch(state, episodes))
+        return jax.tree.map(jnp.negative, grads["actor"])
+
+    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
+        grads, parts = self.loss_gradients(state, batch)
+        return self.descend(self.observe(state, batch), grads), parts
+
+
+class ReinforceBaseline(Reinforce, CriticLearner, name="reinforce-baseline"):
+    """REINFORCE with a learned baseline (Sutton and Barto, section 13.4).
+
+        δ_t = G_t − U(s_t),   θ += α Σ_t γ^t δ_t ∇log π(a_t|s_t),   ϑ += α_ϑ Σ_t δ_t ∇U(s_t)
+
+    δ is formed before U learns from the episode, which keeps the estimate unbiased. With a
+    `baseline` function as well, U is that function plus a learned correction.
+    """
+
+    def setup(self, state: Any, key: Key, env: Env) -> Any:
+        actor_key, critic_key = jax.random.split(key)
+        params = {"actor": self.actor(state.spec).init(actor_key)}
+        return self.with_params(
+            state, params | {"critic": self.critic(state.spec).init(critic_key)}
+        )
+
+    def baselines(self, state: Any, obs: jax.Array) -> jax.Array:
+        learned = self.critic(state.spec)(state.params["critic"], self.normalized(state, obs))
+        return super().baselines(state, obs) + learned[:, 0]
+
+    def value(self, state: Any, obs: Any) -> jax.Array:
+        space = state.spec.observation
+        values = self.baselines(state, obs.reshape(-1, *space.shape))
+        return values.reshape(batch_shape("obs", obs, space))

@@ -23,7 +23,8 @@ class PolicySearch(Algorithm):
     """Maximises the undiscounted return. A subclass writes `propose` and `update`.
 
     `state.params` is the present policy, and a batch is a `Population`. Gaussian policies keep
-    the standard deviation `init_std`.
+    the standard deviation `init_std`. No return is remembered from one iteration to the next, so
+    a lucky one cannot keep a policy in place. A return of NaN counts as the worst.
     """
 
     network: Torso = Linear()
@@ -44,6 +45,22 @@ class PolicySearch(Algorithm):
     def policy(self, state: Any, obs: Any) -> Distribution:
         return self.actor(state.spec)(state.params, obs)
 
+    def flat(self, state: Any) -> jax.Array:
+        """The present policy's parameters, `[D]`."""
+        return ravel_pytree(state.params)[0]
+
+    def adopt(self, state: Any, flat: jax.Array) -> Any:
+        """The state with the policy whose parameters are `flat [D]`."""
+        return state.replace(params=ravel_pytree(state.params)[1](flat))
+
+    def around(self, centre: jax.Array, std: Any, key: Key, count: int) -> jax.Array:
+        """`count` normal draws about `centre`, as `[count, D]`."""
+        return centre + std * jax.random.normal(key, (count, centre.shape[-1]), centre.dtype)
+
+    def fixed_size(self, state: Any) -> int | None:
+        """The number of candidates that a batch must hold, or None if any will do."""
+        return None
+
     def collect(self, state: Any, env: Env) -> tuple[Any, Population]:
         state, key = state.next_key()
         propose_key, play_key = jax.random.split(key)
@@ -63,10 +80,21 @@ class PolicySearch(Algorithm):
         candidates, returns = (
             jnp.asarray(x, jnp.float32) for x in (batch.candidates, batch.returns)
         )
-        size = ravel_pytree(state.params)[0].size
-        if returns.ndim != 1 or candidates.shape != (len(returns), size):
+        size, count = self.flat(state).size, self.fixed_size(state)
+        if returns.ndim != 1 or candidates.shape != (count or max(len(returns), 1), size):
             raise InputError(
                 f"batch.candidates has shape {candidates.shape} and batch.returns {returns.shape}, "
-                f"but (P, {size}) and (P,) are expected"
+                f"but ({count or 'P'}, {size}) and ({count or 'P'},) are expected"
             )
-        return Population(candidates, returns)
+        return Population(candidates, jnp.where(jnp.isnan(returns), -jnp.inf, returns))
+
+
+def best_first(returns: jax.Array) -> jax.Array:
+    """The indices by falling return, with ties in their order.
+
+    It compares all pairs, since a sort would keep the program from being one kernel.
+    """
+    index = jnp.arange(len(returns))
+    mine = returns[:, None]
+    ranks = ((returns > mine) | ((returns == mine) & (index < index[:, None]))).sum(1)
+    return jnp.argmax(ranks == index[:, None], 1)

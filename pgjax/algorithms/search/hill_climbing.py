@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from pgjax.algorithms.search.base import PolicySearch
 from pgjax.core.checks import Size
@@ -27,11 +26,9 @@ class HillClimbing(PolicySearch, name="hill-climbing"):
     num_neighbours: Size = 7
 
     def propose(self, state: Any, key: Key) -> jax.Array:
-        present = ravel_pytree(state.params)[0]
-        noise = jax.random.normal(key, (self.num_neighbours, present.size), present.dtype)
-        return jnp.vstack([present, present + value_at(self.noise_std, state.steps) * noise])
+        present, std = self.flat(state), value_at(self.noise_std, state.steps)
+        return jnp.vstack([present, self.around(present, std, key, self.num_neighbours)])
 
     def update(self, state: Any, batch: Population) -> tuple[Any, Metrics]:
-        best = jnp.argmax(jnp.where(jnp.isnan(batch.returns), -jnp.inf, batch.returns))
-        params = ravel_pytree(state.params)[1](batch.candidates[best])
-        return state.replace(params=params), {"best_return": batch.returns[best]}
+        best = jnp.argmax(batch.returns)
+        return self.adopt(state, batch.candidates[best]), {"best_return": batch.returns[best]}

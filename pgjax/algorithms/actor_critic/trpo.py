@@ -1,0 +1,166 @@
+"""Natural policy gradients by conjugate gradient, without and with a line search."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from pgjax.algorithms.actor_critic.gae import GAEActorCritic, Samples
+from pgjax.core.checks import NonNegative, OptionalPositive, Size
+from pgjax.core.errors import InputError
+from pgjax.core.schedules import Rate, value_at
+from pgjax.core.state import Metrics
+from pgjax.core.transition import Transition
+from pgjax.experience.episodes import count_episodes
+from pgjax.ops.control import in_any_run
+from pgjax.ops.losses import probability_ratio
+from pgjax.ops.normalize import standardize
+from pgjax.ops.scores import fisher_product
+from pgjax.ops.shuffle import permutations
+
+_BACKTRACK = 0.8
+
+
+class NPG(GAEActorCritic, name="npg"):
+    """Natural policy gradient (Kakade 2001) with a normalised step (Rajeswaran et al. 2017).
+
+        x = (F + damping · I)⁻¹ g,   θ += x √(2 max_kl / xᵀFx)
+
+    g comes from GAE, and x from `cg_iterations` Fisher-vector products. `learning_rate`,
+    `optimizer`, `max_grad_norm`, `num_epochs` and `num_minibatches` belong to the critic.
+    The factor γ^t is left out unless `discount_gradient` is set.
+    """
+
+    value_coef: ClassVar[float] = 1.0  # type: ignore[misc]  # not a field: the critic learns alone
+    max_kl: Rate = 0.01
+    damping: NonNegative = 0.1
+    cg_iterations: Size = 10
+    learning_rate: Rate = 1e-3
+    entropy_coef: NonNegative = 0.0
+    max_grad_norm: OptionalPositive = None
+    normalize_advantages: bool = True
+    num_envs: Size = 8
+    num_steps: Size = 64
+    num_epochs: Size = 5
+    num_minibatches: Size = 4
+
+    def validate(self) -> None:
+        super().validate()
+        self._check_size(self.num_envs * self.num_steps, "num_envs × num_steps")
+
+    def _check_size(self, size: int, source: str) -> None:
+        if size % self.num_minibatches:
+            raise InputError(f"{source} is {size}, not a multiple of num_minibatches")
+        if self.normalize_advantages and size == 1:
+            raise InputError(f"{source} is 1, and one standardised advantage is always zero")
+
+    def with_params(self, state: Any, params: Any) -> Any:
+        return super().with_params(state, params["critic"]).replace(params=params)
+
+    def gradient(self, state: Any, episodes: Transition) -> Any:
+        _, batch = self.prepare(state, self.check_batch(state, episodes))
+        batch = batch if batch.valid is not None else batch.replace(valid=jnp.ones_like(batch.done))
+        samples = self.samples(state, batch)
+        weights = batch.valid.ravel() * (samples.discount if self.discount_gradient else 1.0)
+
+        def gain(params: Any) -> jax.Array:
+            policy = self.actor(state.spec)(params, samples.policy.obs)
+            return -jnp.sum(weights * self.loss(policy, samples.policy, self))
+
+        return optax.tree.scale(1 / count_episodes(batch), jax.grad(gain)(state.params["actor"]))
+
+    def step_share(self, state: Any, samples: Samples, full_step: Any) -> Any:
+        """How much of the step to take."""
+        return 1.0
+
+    def weights(self, samples: Samples) -> Any:
+        """Each sample's weight in the gradient, the Fisher matrix and the KL divergence."""
+        return samples.discount if self.discount_gradient else 1.0
+
+    def natural_step(self, state: Any, samples: Samples) -> Any:
+        """The step whose KL divergence is `max_kl` to second order."""
+        params, obs = state.params["actor"], samples.policy.obs
+
+        def gain(actor: Any) -> jax.Array:
+            return -self.objective(state.params | {"actor": actor}, state.spec, samples)[0]
+
+        policy: Any = self.actor(state.spec)
+        fisher = fisher_product(policy, params, obs, self.weights(samples))
+        direction, _ = jax.scipy.sparse.linalg.cg(
+            lambda x: optax.tree.add_scale(fisher(x), self.damping, x),
+            jax.grad(gain)(params),
+            maxiter=self.cg_iterations,
+        )
+        curvature = optax.tree.vdot(direction, fisher(direction))
+        length = jnp.sqrt(2 * value_at(self.max_kl, state.steps) / (curvature + 1e-12))
+        return optax.tree.scale(length, direction)
+
+    def moved(self, state: Any, samples: Samples, step: Any, share: Any) -> tuple[Any, Metrics]:
+        """The actor after this share of a step, and its KL, surrogate gain and entropy."""
+        actor, sample, weights = self.actor(state.spec), samples.policy, self.weights(samples)
+        params = optax.tree.add_scale(state.params["actor"], share, step)
+        old: Any = actor(state.params["actor"], sample.obs)
+        new = actor(params, sample.obs)
+        advantage = standardize(sample.advantage) if self.normalize_advantages else sample.advantage
+        ratios = probability_ratio(new, sample) - probability_ratio(old, sample)
+        gain = weights * ratios * advantage + self.entropy_coef * (new.entropy() - old.entropy())
+        parts = {"kl": weights * old.kl(new), "surrogate_gain": gain, "entropy": new.entropy()}
+        return params, jax.tree.map(jnp.mean, parts)
+
+    def fit_critic(self, state: Any, samples: Samples) -> tuple[Any, jax.Array]:
+        """The state after the critic's passes over shuffled minibatches, and its mean loss."""
+        size, optimizer = len(samples.value), self.optimizer_at(state)
+
+        def loss(critic: Any, minibatch: Samples) -> jax.Array:
+            value = self.critic(state.spec)(critic, minibatch.policy.obs)[..., 0]
+            return self.value_loss(value, minibatch).mean()
+
+        def learn(carry: Any, rows: jax.Array) -> tuple[Any, jax.Array]:
+            value, grads = jax.value_and_grad(loss)(
+                carry[0], jax.tree.map(lambda x: x[rows], samples)
+            )
+            return optimizer.step(carry[0], carry[1], grads), value
+
+        state, key = state.next_key()
+        order = permutations(key, self.num_epochs, size).reshape(-1, size // self.num_minibatches)
+        start = state.params["critic"], state.opt_state
+        (critic, opt_state), losses = jax.lax.scan(learn, start, order)
+        state = state.replace(params=state.params | {"critic": critic}, opt_state=opt_state)
+        return state, losses.mean()
+
+    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
+        self._check_size(batch.reward.size, "the batch's size")
+        state, batch = self.prepare(state, batch)
+        samples = self.samples(state, batch)
+        step = self.natural_step(state, samples)
+        share = jnp.float32(self.step_share(state, samples, step))
+        actor, metrics = self.moved(state, samples, step, share)
+        state = state.replace(params=state.params | {"actor": actor})
+        state, value_loss = self.fit_critic(state, samples)
+        return state, metrics | {"value_loss": value_loss, "step_share": share}
+
+
+class TRPO(NPG, name="trpo"):
+    """Trust region policy optimisation (Schulman et al. 2015).
+
+    The natural step is shortened by factors of 0.8 until the batch's mean KL(π_old ‖ π) is at most
+    `max_kl` and the surrogate E[ρÂ] has risen. After `max_backtracks` failures the policy stays.
+    """
+
+    max_backtracks: Size = 15
+
+    def step_share(self, state: Any, samples: Samples, full_step: Any) -> Any:
+        def searching(carry: tuple[jax.Array, jax.Array]) -> jax.Array:
+            return (carry[0] < self.max_backtracks) & in_any_run(carry[1] == 0)
+
+        def attempt(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            tried, accepted = carry
+            share = _BACKTRACK**tried
+            _, found = self.moved(state, samples, full_step, share)
+            fits = (found["kl"] <= value_at(self.max_kl, state.steps)) & (
+                found["surrogate_gain"] > 0
+            )
+            return tried + 1, jnp.where((accepted == 0) & fits, share, accepted)
+
+        return jax.lax.while_loop(searching, attempt, (jnp.float32(0), jnp.float32(0)))[1]

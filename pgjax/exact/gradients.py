@@ -1,0 +1,228 @@
+"""Exact policy gradients (Sutton et al. 2000) and natural gradients (Kakade 2001).
+
+`policy(params, obs)` is any differentiable function that gives a distribution, or probabilities
+`[S, A]`, for `mdp.observations`. An algorithm's `policy` is one, with its state as `params`.
+Results are shaped as the parameters, or as the actor's. Each objective J weights the states:
+
+    "start_value"      J = Σ start(s) V(s)          d(s) = Σ_t γ^t P(s_t = s)
+    "average_reward"   J = Σ μ(s) R_π(s)            d = μ, the stationary distribution
+    "average_value"    J = Σ μ(s) V(s)              d = μ / (1 − γ)
+
+and ∇J = Σ d(s) π(a|s) ψ(s, a) Q(s, a), with the differential Q for the last two. The time limit
+is ignored. `entropy_coef` adds that multiple of the policy's entropy to each reward.
+
+The solves are dense and stay on the device, as ascent repeats them many thousands of times.
+They have JAX's precision: use `jax.enable_x64` for float64.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from scipy import optimize
+from scipy.sparse import csgraph
+
+from pgjax.core import checks
+from pgjax.core.errors import InputError, lookup
+from pgjax.envs import tables
+from pgjax.envs.finite import FiniteMDP
+from pgjax.exact.chains import Tables, scalar
+from pgjax.exact.prediction import evaluate
+from pgjax.ops.host import is_traced
+from pgjax.ops.scores import Policy, over_weights
+
+OBJECTIVES = ("start_value", "average_value", "average_reward")
+
+
+def check_objective(mdp: FiniteMDP, gamma: Any, objective: str) -> None:
+    """Raise `InputError` unless the objective exists for policies that try every action."""
+    shape = Tables.of(mdp).shape
+    if is_traced((mdp, gamma)):
+        return
+    if objective == "start_value":
+        if np.any(gamma == 1):
+            evaluate(mdp, np.full(shape, 1 / shape[1]), 1.0)
+        return
+    if objective == "average_value" and np.any(gamma == 1):
+        raise InputError("average_value needs gamma below 1; use average_reward")
+    edges = mdp.transitions.any(1) | np.outer(mdp.terminal, mdp.start > 0)
+    count, labels = csgraph.connected_components(edges, connection="strong")
+    here, there = (labels[states] for states in edges.nonzero())
+    if count - len(set(here[here != there])) > 1:
+        raise InputError(f"{objective} needs one recurrent class, but {mdp.name} has several")
+
+
+class Analysis(NamedTuple):
+    """A policy on an MDP, solved. Vectors are flat, and `unravel` gives them their shape."""
+
+    value: jax.Array
+    occupancy: jax.Array
+    advantages: jax.Array
+    probs: jax.Array
+    weights: jax.Array
+    probs_at: Callable[[jax.Array], jax.Array]
+    unravel: Callable[[jax.Array], Any]
+
+    def gradient(self, q_values: Any) -> jax.Array:
+        """Σ d π ψ Q."""
+        pull = jax.vjp(self.probs_at, self.weights)[1]
+        return pull(jnp.asarray(self.occupancy[:, None] * q_values, self.probs.dtype))[0]
+
+    def weighted_scores(self) -> jax.Array:
+        """√(d π) ψ, as `[S·A, D]`."""
+        tables.require_table("the table of scores", self.probs.size, self.weights.size)
+        jacobian = jax.jacfwd if self.weights.size <= self.probs.size else jax.jacrev
+        scale = jnp.sqrt(self.occupancy)[:, None] * jax.lax.rsqrt(_positive(self.probs))
+        slopes = jacobian(self.probs_at)(self.weights)
+        return (scale[..., None] * slopes).reshape(self.probs.size, -1)
+
+    def natural_gradient(self, damping: Any) -> jax.Array:
+        """(F + damping · I)⁺ ∇J, by a regression whose condition is the root of F's."""
+        scores = self.weighted_scores()
+        targets = jnp.sqrt(self.occupancy[:, None] * self.probs) * self.advantages
+        left, sizes, right = jnp.linalg.svd(scores, full_matrices=False)
+        largest = jnp.maximum(sizes[0], jnp.sqrt(self.occupancy.max()))
+        is_real = sizes > jnp.finfo(sizes.dtype).eps * max(scores.shape) * largest
+        return (
+            jnp.where(is_real, sizes / (sizes**2 + damping), 0) * (targets.ravel() @ left) @ right
+        )
+
+
+def _positive(probs: jax.Array) -> jax.Array:
+    return jnp.where(probs > 0, probs, 1)
+
+
+def analyze(
+    mdp: FiniteMDP, policy: Policy, params: Any, gamma: Any, objective: str, entropy_coef: Any
+) -> Analysis:
+    """Solve for the objective, its weighting of the states, and the advantages."""
+    objective, gamma = lookup("objective", objective, OBJECTIVES), scalar("gamma", gamma)
+    entropy_coef = scalar("entropy_coef", entropy_coef, checks.non_negative)
+    check_objective(mdp, gamma, objective)
+    policy, weights = over_weights(policy, params)
+    flat, unravel = ravel_pytree(jax.tree.map(lambda x: jnp.asarray(x, float), weights))
+
+    def probs_at(flat: jax.Array) -> jax.Array:
+        found = policy(unravel(flat), jnp.asarray(mdp.observations))
+        return jnp.asarray(getattr(found, "probs", found))
+
+    probs = probs_at(flat)
+    shape = mdp.num_states, mdp.num_actions
+    tables.distributions("the policy", tables.numbers("the policy", probs, shape), mdp.terminal)
+    alive, identity = ~jnp.asarray(mdp.terminal), jnp.eye(mdp.num_states)
+    start, moves = jnp.asarray(mdp.start), jnp.asarray(mdp.transitions) * alive
+    rewards = mdp.rewards - entropy_coef * alive[:, None] * jnp.log(_positive(probs))
+    is_discounted = objective == "start_value"
+    # In the long run, the next episode follows an ending at once.
+    moves = (
+        gamma * moves if is_discounted else moves + (mdp.transitions @ ~alive)[..., None] * start
+    )
+    matrix = identity - jnp.einsum("sa,sat->st", probs, moves)
+    # Adding 1·startᵀ makes the singular equations regular; values then shift by a constant.
+    factors = jax.scipy.linalg.lu_factor(matrix if is_discounted else matrix + start)
+    mean_rewards = (probs * rewards).sum(-1)
+    occupancy = jnp.maximum(jax.scipy.linalg.lu_solve(factors, start, trans=1), 0) * alive
+    q_values = rewards + moves @ jax.scipy.linalg.lu_solve(factors, mean_rewards)
+    if objective == "average_value":
+        occupancy /= 1 - gamma
+    advantages = q_values - (probs * q_values).sum(-1, keepdims=True)
+    return Analysis(occupancy @ mean_rewards, occupancy, advantages, probs, flat, probs_at, unravel)
+
+
+def policy_objective(
+    mdp: FiniteMDP,
+    policy: Policy,
+    params: Any,
+    gamma: Any = 1.0,
+    objective: str = "start_value",
+    entropy_coef: Any = 0.0,
+) -> jax.Array:
+    """J, which JAX can differentiate to any order."""
+    return analyze(mdp, policy, params, gamma, objective, entropy_coef).value
+
+
+def policy_gradient(
+    mdp: FiniteMDP,
+    policy: Policy,
+    params: Any,
+    gamma: Any = 1.0,
+    objective: str = "start_value",
+    entropy_coef: Any = 0.0,
+    q_values: Any = None,
+) -> Any:
+    """∇J or, given a critic's `q_values [S, A]`, what the theorem gives with them in place of Q."""
+    found = analyze(mdp, policy, params, gamma, objective, entropy_coef)
+    if q_values is None:
+        return found.unravel(found.gradient(found.advantages))
+    return found.unravel(found.gradient(tables.numbers("q_values", q_values, found.probs.shape)))
+
+
+def fisher_matrix(
+    mdp: FiniteMDP, policy: Policy, params: Any, gamma: Any = 1.0, objective: str = "start_value"
+) -> jax.Array:
+    """F = Σ d π ψψᵀ, as `[D, D]` in the order of `jax.flatten_util.ravel_pytree`."""
+    scores = analyze(mdp, policy, params, gamma, objective, 0.0).weighted_scores()
+    tables.require_table("the Fisher matrix", scores.shape[1], scores.shape[1])
+    return scores.T @ scores
+
+
+def natural_gradient(
+    mdp: FiniteMDP,
+    policy: Policy,
+    params: Any,
+    gamma: Any = 1.0,
+    objective: str = "start_value",
+    entropy_coef: Any = 0.0,
+    damping: Any = 0.0,
+) -> Any:
+    """(F + damping · I)⁺ ∇J, with the pseudo-inverse because F is often singular."""
+    found = analyze(mdp, policy, params, gamma, objective, entropy_coef)
+    return found.unravel(found.natural_gradient(scalar("damping", damping, checks.non_negative)))
+
+
+def compatible_weights(
+    mdp: FiniteMDP, policy: Policy, params: Any, gamma: Any = 1.0, objective: str = "start_value"
+) -> Any:
+    """The shortest ω that minimises Σ d π (Q − ψᵀω)², which is the natural gradient."""
+    return natural_gradient(mdp, policy, params, gamma, objective)
+
+
+class Optimum(NamedTuple):
+    """Where `maximize` ended, J there, and SciPy's own account."""
+
+    params: Any
+    value: float
+    report: Any
+
+
+def maximize(
+    mdp: FiniteMDP,
+    policy: Policy,
+    params: Any,
+    gamma: Any = 1.0,
+    objective: str = "start_value",
+    entropy_coef: Any = 0.0,
+    method: str = "L-BFGS-B",
+    max_iterations: int = 1000,
+) -> Optimum:
+    """Ascend from `params` by SciPy's conjugate gradient ("CG") or a quasi-Newton method."""
+    method = lookup("method", method, ("L-BFGS-B", "BFGS", "CG"))
+    options = {"maxiter": checks.size("max_iterations", max_iterations)}
+    first = analyze(mdp, policy, params, gamma, objective, entropy_coef)
+
+    @jax.jit
+    def loss(flat: jax.Array) -> tuple[jax.Array, jax.Array]:
+        found = analyze(mdp, lambda x, _: first.probs_at(x), flat, gamma, objective, entropy_coef)
+        return -found.value, -found.gradient(found.advantages)
+
+    report = optimize.minimize(
+        lambda flat: jax.tree.map(np.float64, loss(flat)),
+        np.float64(first.weights),
+        jac=True,
+        method=method,
+        options=options,
+    )
+    return Optimum(first.unravel(jnp.asarray(report.x)), -float(report.fun), report)
