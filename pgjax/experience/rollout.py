@@ -1,6 +1,5 @@
 """Fixed-length rollouts that carry on across episodes and across calls."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -61,7 +60,10 @@ def rollout(
         running, transition, returns = act_once(env, actor, running, keys[0], keys[1:])
         return running, (transition, returns)
 
-    keys = jax.random.split(key, (num_steps, 1 + len(running.returns)))
-    scan = functools.partial(jax.lax.scan, one_step, running, keys)
-    running, (batch, returns) = call_fused(scan) if num_steps > 1 else scan()
+    def all_steps() -> tuple[Running, Transition, jax.Array]:
+        keys = jax.random.split(key, (num_steps, 1 + len(running.returns)))
+        later, (batch, returns) = jax.lax.scan(one_step, running, keys)
+        return later, batch, returns
+
+    running, batch, returns = call_fused(all_steps)
     return running, batch, Finished.of(batch.done, returns, batch.time + 1)

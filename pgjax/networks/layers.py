@@ -12,7 +12,7 @@ _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
-_FEW_ROWS = 8
+_FEW_ROWS = 16
 
 
 def _on_cpu() -> bool:
@@ -53,19 +53,34 @@ ACTIVATIONS = {
 }
 
 
+@jax.custom_jvp
+def _affine_of_few(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
+    """Written out as a sum, which fuses with the activation that follows."""
+    return sum((x[:, index, None] * kernel[index] for index in range(len(kernel))), bias)
+
+
+@_affine_of_few.defjvp
+def _affine_of_few_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (x, kernel, _), (dx, dkernel, dbias) = primals, tangents
+    # As one more input, the bias gets its gradient from the kernel's matrix product.
+    padded = jnp.concatenate([x, jnp.ones((len(x), 1), x.dtype)], -1)
+    change = padded @ jnp.concatenate([dkernel, dbias[None]]) + dx @ kernel
+    return _affine_of_few(*primals), change
+
+
 def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
     """x @ kernel + bias, for `x [B, inputs]`."""
     inputs, outputs = kernel.shape
-    if _on_cpu() and outputs <= _FEW_OUTPUTS:
+    if not _on_cpu():
+        return x @ kernel + bias
+    if outputs <= _FEW_OUTPUTS:
         # XLA inlines matrix-vector products, and fuses their gradients with the layer below.
         return jnp.stack([x @ kernel[:, column] for column in range(outputs)], -1) + bias
-    if _on_cpu() and len(x) <= _FEW_ROWS:
-        # Likewise, which also lets a rollout of a few environments be one kernel.
+    if inputs <= _FEW_INPUTS:
+        return _affine_of_few(x, kernel, bias)
+    if len(x) <= _FEW_ROWS:
+        # Without a matrix product, a rollout of a few environments can be one kernel.
         return jnp.stack([row @ kernel for row in x]) + bias
-    if _on_cpu() and inputs <= _FEW_INPUTS:
-        # As one more input, the bias gets its gradient from the kernel's matrix product.
-        ones = jnp.ones((len(x), 1), x.dtype)
-        return jnp.concatenate([x, ones], -1) @ jnp.concatenate([kernel, bias[None]])
     return x @ kernel + bias
 
 

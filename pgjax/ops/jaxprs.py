@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
+import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +14,8 @@ from jax.extend import core
 from jax.interpreters import partial_eval
 
 from pgjax.core.memory import tree_bytes
+
+_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
@@ -36,8 +39,50 @@ def largest_value_bytes(jaxpr: Any) -> int:
     return max((tree_bytes(value) for value in values if hasattr(value, "shape")), default=0)
 
 
+def inputs_read(jaxpr: Any, wanted: Sequence[bool]) -> list[bool]:
+    """Which inputs can change the wanted outputs. Unlike `prune`, it sees into while loops."""
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    live = set(map(id, itertools.compress(jaxpr.outvars, wanted)))
+    for equation in reversed(jaxpr.eqns):
+        outputs = [id(var) in live for var in equation.outvars]
+        if any(outputs):
+            live.update(map(id, itertools.compress(equation.invars, _read_by(equation, outputs))))
+    return [id(var) in live for var in jaxpr.invars]
+
+
+def _read_by(equation: Any, wanted: list[bool]) -> list[bool]:
+    name, params = equation.primitive.name, equation.params
+    inner = list(core.jaxprs_in_params(params))
+    if name in _CALLS:
+        return inputs_read(inner[0], wanted)
+    if name == "optimization_barrier":
+        return wanted
+    if name == "cond":
+        return [True, *np.any([inputs_read(branch, wanted) for branch in inner], axis=0)]
+    if name == "while":
+        tested, first = inputs_read(params["cond_jaxpr"], [True]), params["cond_nconsts"]
+        wanted = list(np.logical_or(wanted, tested[first:]))
+        body = _read_by_loop(params["body_jaxpr"], wanted, params["body_nconsts"], len(wanted))
+        return tested[:first] + body
+    if name == "scan" and "ft_in" in params:  # jax 0.11
+        return _read_by_loop(inner[0], wanted, *map(len, params["ft_in"].unpack()[:2]))
+    if name == "scan":
+        return _read_by_loop(inner[0], wanted, params["num_consts"], params["num_carry"])
+    return [True] * len(equation.invars)
+
+
+def _read_by_loop(body: Any, wanted: list[bool], first: int, carried: int) -> list[bool]:
+    """What the body reads of its carry is wanted of the pass before, until nothing more is."""
+    while True:
+        read = inputs_read(body, wanted)
+        carry = list(np.logical_or(wanted[:carried], read[first : first + carried]))
+        if carry == wanted[:carried]:
+            return read[:first] + carry + read[first + carried :]
+        wanted = carry + wanted[carried:]
+
+
 def prune(jaxpr: Any, wanted: list[bool]) -> tuple[Any, list[bool]]:
-    """The part of the program that the wanted outputs need, and which inputs that part reads."""
+    """The program less what the wanted outputs plainly do not need, and the inputs it keeps."""
     return partial_eval.dce_jaxpr(jaxpr, wanted)
 
 

@@ -41,27 +41,23 @@ class Chunk:
         self, program: Program, compiled: Compiled, leaves: Leaves, marks: Sequence[int], begun: Any
     ) -> Iterator[None]:
         """Train to each of `marks`, counted from step `begun [runs]`; yield after each slice."""
-        for mark in marks[len(self.rows) :]:
-            while True:
-                pace = max(int(program.steps_per_second * _SLICE_SECONDS), 1)
-                pace = pace if program.steps_per_second else _FIRST_SLICE_STEPS
-                target, clock = min(mark, self.reached + pace), time.perf_counter()
-                before = int(np.asarray(self.states.steps).max())
-                self.states, self.totals = compiled.advance(
-                    leaves, self.states, self.totals, Counter.of(begun + target)
-                )
-                steps = np.asarray(self.states.steps)
-                if steps.max() > before:
-                    program.steps_per_second = (steps.max() - before) / (
-                        time.perf_counter() - clock
-                    )
-                self.reached = min(mark, int((steps - begun).min()))
-                if target == mark:
-                    break
-                yield
-            row = jax.device_get(compiled.measure(leaves, self.states, self.totals))
-            self.rows.append({"step": steps, **row})
-            self.totals = empty_totals(program, len(steps))
+        steps = np.asarray(self.states.steps)
+        while len(self.rows) < len(marks):
+            mark, speed = marks[len(self.rows)], program.steps_per_second
+            pace = 1 + int(speed * _SLICE_SECONDS) if speed else _FIRST_SLICE_STEPS
+            target, clock = min(mark, self.reached + pace), time.perf_counter()
+            self.states, self.totals = compiled.advance(
+                leaves, self.states, self.totals, Counter.of(begun + target)
+            )
+            # Queued before anything is awaited, so that the device goes straight on.
+            row = compiled.measure(leaves, self.states, self.totals) if target == mark else None
+            before, steps = steps, np.asarray(self.states.steps)
+            if taken := (steps - before).max():
+                program.steps_per_second = taken / (time.perf_counter() - clock)
+            self.reached = min(mark, int((steps - begun).min()))
+            if row is not None:
+                self.rows.append({"step": steps} | {name: np.array(x) for name, x in row.items()})
+                self.totals = empty_totals(program, len(steps))
             yield
 
 

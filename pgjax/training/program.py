@@ -107,29 +107,26 @@ class Program:
         require_memory(self._what, self.bytes_per_run, remedy, device)
 
     @functools.cached_property
-    def _effective(self) -> tuple[list[Any], np.ndarray]:
-        """The stages less what only feeds logged metrics, and the leaves that they then read."""
-        start, advance, measure = self._traces
-        in_state = len(jax.tree.leaves(self.state))
-        names = sorted(jax.eval_shape(self._stages.measure, self._shapes, *self._arguments.measure))
-        pruned = [
-            jaxprs.prune(start.jaxpr, [True] * in_state),
-            jaxprs.prune(advance.jaxpr, [True] * in_state + [False] * 2),
-            jaxprs.prune(measure.jaxpr, [name == "eval_return" for name in names]),
-        ]
-        read = np.any([inputs[: len(self._shapes)] for _, inputs in pruned], axis=0)
-        return [jaxpr for jaxpr, _ in pruned], read
+    def _outcomes(self) -> list[tuple[Any, list[bool]]]:
+        """Each stage's trace, and which of its outputs are the agent or its score."""
+        state = [True] * len(jax.tree.leaves(self.state))
+        row = jax.eval_shape(self._stages.measure, self._shapes, *self._arguments.measure)
+        wanted = state, [*state, False, False], [name == "eval_return" for name in sorted(row)]
+        return list(zip(self._traces, wanted, strict=True))
 
-    @property
+    @functools.cached_property
     def leaves_read(self) -> np.ndarray:
         """For each leaf, whether it can change the agent or its score."""
-        return self._effective[1]
+        read = [jaxprs.inputs_read(trace, wanted) for trace, wanted in self._outcomes]
+        return np.any([inputs[: len(self._shapes)] for inputs in read], axis=0)
 
     @functools.cached_property
     def digest(self) -> str:
         """Equal for programs that train and score alike, given equal values of the leaves read."""
-        pairs = zip(self._effective[0], self._traces, strict=True)
-        return "".join(jaxprs.digest(jaxpr, trace.consts) for jaxpr, trace in pairs)
+        return "".join(
+            jaxprs.digest(jaxprs.prune(trace.jaxpr, wanted)[0], trace.consts)
+            for trace, wanted in self._outcomes
+        )
 
     def compiled(self, width: int, device: Any, vectorize: bool) -> Compiled:
         """The stages for `width` runs, which go through `vmap` or else one after another."""

@@ -1,0 +1,63 @@
+"""Aggregates against scipy and plain loops, and the coverage of their intervals."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import pgjax as pg
+from pgjax.analysis.statistics import iqm_by_row
+
+SCORES = np.random.default_rng(0).gamma(2, size=(11, 3)).round(1)
+
+
+def test_point_estimates():
+    def value(scores, statistic):
+        return pg.statistics.aggregate(scores, statistic).value
+
+    assert value(SCORES, "iqm") == pytest.approx(stats.trim_mean(SCORES, 0.25, axis=None))
+    assert value(SCORES.tolist(), "IQM") == value(list(SCORES.T), "iqm") == value(SCORES, "iqm")
+    assert value(SCORES, "mean") == pytest.approx(SCORES.mean())
+    assert value(SCORES, "median") == pytest.approx(np.median(SCORES.mean(0)))
+    assert value(SCORES[:, 0], "median") == np.median(SCORES[:, 0])
+
+
+def test_resampling_stays_within_each_environment():
+    assert pg.statistics.aggregate(np.tile([0.0, 10.0], (5, 1)), "mean") == (5, 5, 5)
+
+
+def test_probability_of_improvement_equals_counting_pairs():
+    other = SCORES[:7, ::-1]
+    wins = (SCORES[:, None] > other) + 0.5 * (SCORES[:, None] == other)
+    estimate = pg.statistics.probability_of_improvement(SCORES, other)
+    assert (
+        estimate.low < estimate.value == pytest.approx(wins.mean())
+        and estimate.value < estimate.high
+    )
+
+
+def test_profiles_normalising_and_steps_to_reach():
+    profile = pg.statistics.performance_profile(SCORES, [0.5, 2])
+    np.testing.assert_allclose(profile.value, [(SCORES > 0.5).mean(), (SCORES > 2).mean()])
+    assert pg.statistics.normalize([[-100, 5]], [-500, 0], [0, 10]).tolist() == [[0.8, 0.5]]
+    reached = pg.statistics.steps_to_reach([10, 20, 30], [[1, 5, 2], [np.nan, 1, 1]], 5)
+    assert reached.tolist() == [20, np.inf]
+
+
+@pytest.mark.parametrize("runs", [10, 32])
+@pytest.mark.parametrize("population", [stats.norm(), stats.gamma(2)], ids=["normal", "skewed"])
+def test_iqm_intervals_cover_the_truth(population, runs):
+    truth = population.ppf(np.linspace(0.25, 0.75, 2001)).mean()
+    _, low, high = iqm_by_row(population.rvs((1000, runs), random_state=0))
+    assert 0.93 <= np.mean((low <= truth) & (truth <= high)) <= 0.98
+
+
+def test_stratified_intervals_cover_the_truth():
+    rng, means = np.random.default_rng(0), np.array([0.0, 1.0, 5.0, 2.0])
+    estimates = [pg.statistics.aggregate(rng.normal(means, 1, (5, 4)), "mean") for _ in range(600)]
+    assert 0.93 <= np.mean([low <= 2 <= high for _, low, high in estimates]) <= 0.98
+
+
+@pytest.mark.parametrize("scores", [[], [1.0, np.nan], np.zeros((2, 2, 2)), [[1, 2], [3]], "high"])
+def test_bad_scores_are_refused(scores):
+    with pytest.raises(pg.InputError, match="scores"):
+        pg.statistics.aggregate(scores)

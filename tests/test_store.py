@@ -1,0 +1,264 @@
+"""Stored sweeps: resuming, extending, damage, and other processes."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import distributed
+import filelock
+import jax
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from toys import Walk, assert_identical
+
+import pgjax as pg
+from pgjax.experiments import files
+
+ENV = pg.gridworld("S..\n..G", slip=0.2, max_steps=20)
+ALGO = pg.QLearning()
+
+
+def sweep(out, seeds=4, grid=None, algo=ALGO, steps=400, **options):
+    grid = {"gamma": [0.9]} if grid is None else grid
+    return pg.sweep(algo, ENV, steps, seeds, grid, out=out, **options)
+
+
+def new_runs(*arguments, **options):
+    rows = []
+    results = sweep(*arguments, **options, callback=rows.append)
+    return results, {(*row["point"].values(), row["seed"]) for row in rows}
+
+
+def assert_same_results(first, second):
+    pd.testing.assert_frame_equal(first.to_dataframe(), second.to_dataframe(), check_exact=True)
+    for setting, seed in first.scores()[["setting", "seed"]].itertuples(index=False):
+        assert_identical(*(x.agent(seed, setting=setting)[1] for x in (first, second)))
+
+
+def test_only_what_is_new_is_run(tmp_path):
+    assert len(new_runs(tmp_path)[1]) == 4
+    assert new_runs(tmp_path)[1] == set()
+    assert new_runs(tmp_path, 5)[1] == {(0.9, 4)}
+    results, ran = new_runs(tmp_path, 5, {"gamma": [0.9, 0.5]})
+    assert ran == {(0.5, seed) for seed in range(5)}
+    assert_same_results(results, sweep(None, 5, {"gamma": [0.9, 0.5]}))
+    assert_same_results(results, pg.load(tmp_path))
+    assert len(sweep(tmp_path, 2).scores()) == 2 and len(pg.load(tmp_path).scores()) == 10
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"steps": 500}, "it has 400, not 500"),
+        ({"algo": ALGO.replace(epsilon=0.3)}, "it has epsilon=0.1, not epsilon=0.3"),
+        ({"evaluations": 3}, "its evaluations is 10, not 3"),
+        ({"grid": {"epsilon": [0.5]}}, "different experiment"),
+    ],
+)
+def test_a_different_experiment_is_refused(tmp_path, change, message):
+    sweep(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+    with pytest.raises(pg.InputError, match=message):
+        sweep(tmp_path, **change)
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+
+
+def test_edited_code_is_a_different_experiment(tmp_path):
+    def decaying(start):
+        return ALGO.replace(learning_rate=lambda t: start / (1 + t))
+
+    sweep(tmp_path, algo=decaying(0.5))
+    assert new_runs(tmp_path, algo=decaying(0.5))[1] == set()
+    with pytest.raises(pg.InputError, match="code has changed"):
+        sweep(tmp_path, algo=decaying(0.6))
+    with pytest.raises(pg.InputError, match="Pass it as algo="):
+        pg.load(tmp_path).agent()
+    assert int(pg.load(tmp_path).agent(algo=decaying(0.5))[1].steps) == 400
+
+
+def test_someone_elses_folder_is_refused(tmp_path):
+    (tmp_path / "thesis.tex").write_text("...")
+    for out in (tmp_path, tmp_path / "thesis.tex"):
+        with pytest.raises(pg.InputError, match="holds no pgjax results"):
+            sweep(out)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def flip_a_byte(path):
+    data = bytearray(path.read_bytes())
+    data[data.index(b"\x93NUMPY") + 130] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("folder", ["curves", "agents"])
+@pytest.mark.parametrize("damage", [flip_a_byte, lambda path: path.write_bytes(b"")])
+def test_a_damaged_file_is_named_and_recomputed(tmp_path, folder, damage):
+    sweep(tmp_path, 2)
+    sweep(tmp_path, 4)
+    victim = min((tmp_path / folder).iterdir())
+    lost = {(0.9, seed) for seed in np.load(victim)["runs"]["seed"].tolist()}
+    damage(victim)
+    with pytest.warns(UserWarning, match=f"{victim.name} is damaged"):
+        results, ran = new_runs(tmp_path)
+    assert ran == lost and len(lost) < 4
+    assert_same_results(results, sweep(None))
+
+
+def test_a_full_disk_leaves_a_folder_that_resumes(tmp_path, monkeypatch):
+    sweep(tmp_path, 2)
+
+    def disk_full(file, savez=np.savez, **arrays):
+        if "runs" not in arrays:
+            return savez(file, **arrays)
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(files.np, "savez", disk_full)
+        sweep(tmp_path)
+    assert pg.load(tmp_path).summary()["pending"].tolist() == [2]
+    assert not list(tmp_path.rglob("*.partial"))
+    assert_same_results(sweep(tmp_path), sweep(None))
+
+
+def test_ctrl_c_keeps_the_work_done_so_far(tmp_path):
+    def interrupt(row):
+        raise KeyboardInterrupt
+
+    long = {"steps": 20_000_000, "evaluations": 40}
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tmp_path, 2, **long, callback=interrupt)
+    partial = pg.load(tmp_path).to_dataframe(unfinished=True)
+    assert 0 < len(partial) < 80 and pg.load(tmp_path).summary()["pending"].tolist() == [2]
+    rows = []
+    resumed = sweep(tmp_path, 2, **long, callback=rows.append)
+    assert len(rows) + len(partial) == 80 and not list((tmp_path / "checkpoints").iterdir())
+    assert_same_results(resumed, sweep(None, 2, **long))
+
+
+def test_a_second_process_on_a_folder_is_turned_away(tmp_path):
+    sweep(tmp_path)
+    held = filelock.FileLock(tmp_path / "locks" / "shard-0-of-1.lock")
+    with held, pytest.raises(pg.InputError, match="another process"):
+        sweep(tmp_path, 5)
+
+
+def test_shards_add_up_to_the_whole(tmp_path):
+    for index in (2, 0, 1):
+        assert len(new_runs(tmp_path, 9, shard=f"{index}/3")[1]) == 3
+    assert_same_results(pg.load(tmp_path), sweep(None, 9))
+
+
+def test_a_dry_run_counts_and_writes_nothing(tmp_path):
+    plan = sweep(tmp_path / "new", 4, {"gamma": [0.5, 0.9], "num_steps": [1, 2]}, dry_run=True)
+    assert (plan.runs, plan.steps_left, plan.compilations) == (16, 6400, 2)
+    assert plan.memory_bytes > 0 and not list(tmp_path.iterdir())
+
+
+NETWORKS = """
+import sys, pgjax as pg
+
+def run(out, **options):
+    small = {"network": pg.MLP((16,)), "num_envs": 2, "normalize_observations": True}
+    algos = [pg.PPO(num_steps=16, **small), pg.DQN(buffer_size=512, batch_size=16, **small)]
+    env = pg.make(pg.gridworld("S..G", slip=0.2, max_steps=20), features=[[0], [1], [2], [3]])
+    return pg.sweep(algos, env, 60_000, 2, out=out, evaluations=4, **options)
+
+if __name__ == "__main__":
+    run(sys.argv[1], checkpoint_seconds=0.01)
+"""
+
+
+def run_networks(out, **options):
+    namespace = {"__name__": "sweep"}
+    exec(NETWORKS, namespace)
+    return namespace["run"](out, **options)
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    return run_networks(None)
+
+
+def checkpoints(folder):
+    return {path.name for path in folder.glob("checkpoints/*.npz")}
+
+
+@pytest.mark.xdist_group("networks")
+def test_a_killed_sweep_ends_as_an_undisturbed_one(tmp_path, undisturbed):
+    """`benchmarks/resilience.py` does the same with twenty kills."""
+    process = subprocess.Popen([sys.executable, "-c", NETWORKS, tmp_path])
+    while not checkpoints(tmp_path):
+        assert process.poll() is None
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    assert checkpoints(tmp_path)
+    assert_same_results(run_networks(tmp_path), undisturbed)
+
+
+@pytest.mark.xdist_group("networks")
+def test_a_cluster_that_loses_a_worker_gives_the_same_results(undisturbed):
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:
+        with distributed.Client(cluster, set_as_default=False) as client:
+            victims = [psutil.Process(min(client.run(os.getpid).values()))]
+
+        def kill_one(row):
+            while victims:
+                victims.pop().kill()
+
+        address = cluster.scheduler_address
+        results = run_networks(None, client=address, callback=kill_one, checkpoint_seconds=0.05)
+    assert not victims
+    assert_same_results(results, undisturbed)
+
+
+def test_a_users_environment_is_given_back_on_loading(tmp_path):
+    env = pg.make(Walk())
+    expected = pg.sweep(ALGO, env, 100, 1, out=tmp_path).agent()[1]
+    with pytest.raises(pg.InputError, match="Pass it as env="):
+        pg.load(tmp_path).agent()
+    assert_identical(pg.load(tmp_path).agent(env=env)[1], expected)
+
+
+def test_a_saved_agent_trains_on_exactly(tmp_path):
+    state, _ = pg.train(ALGO, ENV, jax.random.key(3), 150)
+    pg.save_agent(tmp_path / "agent.npz", ALGO, state, ENV)
+    algo, loaded = pg.load_agent(tmp_path / "agent.npz")
+    assert_identical(
+        pg.train(algo, ENV, steps=150, state=loaded)[0],
+        pg.train(ALGO, ENV, jax.random.key(3), 300)[0],
+    )
+    with pytest.raises(pg.InputError, match=r"state/params is float32\[6, 4\]"):
+        pg.load_agent(tmp_path / "agent.npz", env=pg.gridworld("S.G"))
+
+
+FORMAT_1 = Path(__file__).parent / "data" / "format-1"
+
+
+def test_a_folder_of_format_1_opens_whole():
+    results, expected = (
+        pg.load(FORMAT_1),
+        json.loads((FORMAT_1.parent / "format-1.json").read_text()),
+    )
+    np.testing.assert_allclose(results.summary()["iqm"], expected["iqm"], 1e-6)
+    assert len(results.to_dataframe()) == expected["rows"]
+    for setting, value in zip(results.settings, expected["values"], strict=True):
+        algo, state = results.agent(1, setting=setting)
+        obs = np.zeros(state.spec.observation.shape)
+        np.testing.assert_allclose(algo.value(state, obs), value, 1e-4)
+
+
+def test_a_later_format_is_refused(tmp_path):
+    manifest = shutil.copytree(FORMAT_1, tmp_path / "later") / "experiment.json"
+    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 99'))
+    with pytest.raises(pg.InputError, match="has format 99"):
+        pg.load(manifest.parent)
