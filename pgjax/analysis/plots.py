@@ -1,6 +1,7 @@
 """Figures, in colours that stay apart for colour-blind readers."""
 
 import math
+import textwrap
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from pgjax.analysis.statistics import iqm_by_row
 # Okabe and Ito's palette, less its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", ":")
+_LEGEND_WIDTH = 70
 MAX_LINES = len(COLOURS) * len(_DASHES)
 
 
@@ -58,16 +60,20 @@ def band(ax: Any, x: Any, estimate: Any, index: int, label: str | None, **line: 
 
 def learning_curves(by_panel: Mapping[str, Mapping[str, Curves]], score: str) -> Any:
     """The IQM over runs with its 95% interval: a panel for each title, a line for each label."""
-    figure, axes = panels(len(by_panel))
+    most = max(map(len, by_panel.values()))
+    # A long legend would hide the curves, so it goes below them.
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)} if most > 3 else {}
+    figure, axes = panels(len(by_panel), (6.0, 4.0 + 0.19 * most * bool(below)))
     labels = list(dict.fromkeys(label for lines in by_panel.values() for label in lines))
     for ax, (title, lines) in zip(axes, by_panel.items(), strict=True):
         for place, (label, curves) in enumerate(lines.items()):
             # A label keeps its colour from panel to panel, as long as the colours last.
             index = labels.index(label) if len(labels) <= MAX_LINES else place
             marker = "o" if len(curves.steps) == 1 else None
-            band(ax, curves.steps, iqm_by_row(curves.scores), index, label, marker=marker)
+            wrapped = textwrap.fill(label, _LEGEND_WIDTH, max_lines=2)
+            band(ax, curves.steps, iqm_by_row(curves.scores), index, wrapped, marker=marker)
         ax.set(title=plain(title), xlabel="Environment steps", xlim=(0, None))
         ax.set_ylabel(f"{plain(score)} (IQM, 95% interval)")
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-        ax.legend(frameon=False, fontsize="small" if len(lines) < 8 else "x-small")
+        ax.legend(frameon=False, fontsize="small", **below)
     return figure

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -105,6 +106,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.flags = flags
     if argv is None:
         _use_compilation_cache()
+        # Schedulers send SIGTERM before they pre-empt a job; like Ctrl-C, it stores the progress.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         warnings.formatwarning = lambda message, *_, **__: f"pgjax: warning: {message}\n"
     try:
         return importlib.import_module(f"pgjax.cli.{options.command}").run(options) or 0

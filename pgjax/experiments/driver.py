@@ -1,7 +1,7 @@
 """The sweep's main thread: it hands out jobs, stores what comes back, and reports."""
 
 import concurrent.futures
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,11 +22,12 @@ def remaining_jobs(
     plan: Plan, runs: Sequence[Run], store: Store, workers: Threads | Cluster, repair: bool = True
 ) -> list[Job]:
     """The jobs for those of `runs` that are not stored yet, the half-done ones first."""
-    done = {run for _, stored, _ in store.logs("curves", verify=repair) for run in stored}
+    verify = set(runs if repair else ())
+    done = {run for _, stored, _ in store.logs("curves", verify) for run in stored}
     pending = dict.fromkeys(run for run in runs if run not in done)
     group_of = {setting: group for group in plan.groups for setting in group.leaves}
     resumed = []
-    for name, stored, _ in store.logs("checkpoints", verify=repair):
+    for name, stored, _ in store.logs("checkpoints", verify):
         if all(run in pending for run in stored):
             resumed.append(Job(group_of[stored[0][0]], stored, len(stored), has_checkpoint=True))
             for run in stored:
@@ -35,6 +36,7 @@ def remaining_jobs(
             store.discard_checkpoint(name)
 
     fresh: list[Job] = []
+    sizes = Counter(id(group_of[setting]) for setting, _ in runs)
     by_group = defaultdict(list)
     for run in pending:
         by_group[id(group_of[run[0]])].append(run)
@@ -42,7 +44,7 @@ def remaining_jobs(
         own = by_group[id(group)]
         again = [job for job in resumed if job.group is group]
         # Sized from the whole group, so that a resumed sweep finds its programs in the cache.
-        count = sum(group_of[setting] is group for setting, _ in runs) if own or again else 1
+        count = max(1, sizes[id(group)])
         width = jobs.chunk_width(
             group.program, count, workers.count, workers.vectorize, workers.memory
         )

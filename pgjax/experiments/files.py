@@ -18,7 +18,6 @@ from pgjax.core.keys import is_key
 
 Arrays = dict[str, np.ndarray]
 
-PARTIAL = ".partial"
 # What reading a truncated, overwritten or missing archive raises.
 _READ_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, FileNotFoundError)
 
@@ -28,9 +27,9 @@ class DamagedFile(InputError):
 
 
 @contextlib.contextmanager
-def atomic(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all. `durable` waits for the disk."""
-    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+def atomic(path: Path, durable: bool = True, scratch: Path | None = None) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all, by way of `scratch` or its own folder."""
+    temporary = (scratch or path.parent) / f"{path.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
         with temporary.open("wb") as file:
             yield file
@@ -42,9 +41,9 @@ def atomic(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
         temporary.unlink(missing_ok=True)
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any], durable: bool = True) -> None:
-    """Store arrays as an `.npz` archive."""
-    with atomic(path, durable) as file:
+def write_arrays(path: Path, arrays: Mapping[str, Any], **how: Any) -> None:
+    """Store arrays as an `.npz` archive; `how` goes to `atomic`."""
+    with atomic(path, **how) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 

@@ -120,7 +120,7 @@ class Plan:
                     f"the grid of {task.name} holds the same setting twice: {setting.point}"
                 )
             seen.add(identity)
-            setting_id = _hash(identity, task.name, task.env_name)
+            setting_id = _hash(identity, task.name, task.env_name, self.logging.record())
             self.settings[setting_id] = setting
             self.records[setting_id] = {
                 "task": _hash(task.name, task.env_name, base, code),

@@ -32,7 +32,7 @@ def progress_bar(total_steps: int, total_runs: int, enabled: bool) -> Iterator[S
         # A plain display that is updated in place needs no widget extension.
         from IPython.display import display
 
-        cell = display(bar.get_renderable(), display_id=True)
+        cell = display(bar.make_tasks_table(bar.tasks), display_id=True)
     drawn = time.monotonic()
 
     def show(steps: int, runs: int) -> None:
@@ -40,7 +40,7 @@ def progress_bar(total_steps: int, total_runs: int, enabled: bool) -> Iterator[S
         description = f"{runs}/{total_runs} runs" if steps else "compiling"
         bar.update(task, completed=steps, description=description)
         if cell is not None and (runs == total_runs or time.monotonic() > drawn + 0.5):
-            cell.update(bar.get_renderable())
+            cell.update(bar.make_tasks_table(bar.tasks))
             drawn = time.monotonic()
 
     with bar if not bar.disable else contextlib.nullcontext():

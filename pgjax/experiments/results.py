@@ -150,8 +150,11 @@ class Results:
         )
         return ", ".join([record["algorithm"], *values])
 
-    def plot(self, score: str | None = None, limit: int = 14) -> Any:
-        """Learning curves as a matplotlib figure: each environment's best `limit` settings."""
+    def plot(self, score: str | None = None, limit: int = 7) -> Any:
+        """Learning curves as a matplotlib figure, with a panel for each environment.
+
+        It shows each algorithm's best setting, and the next best ones up to `limit` lines.
+        """
         from pgjax.analysis import plots
 
         metric, table = self._metric(score), self.summary().set_axis(list(self.settings))
@@ -160,12 +163,10 @@ class Results:
         by_setting = self._rows.groupby("setting", observed=True)
         panels: dict[str, dict[str, plots.Curves]] = {}
         for env, rows in table[table["runs"] > 0].groupby("env", sort=False):
-            # Ranking within each algorithm first keeps every algorithm's best line in view.
-            rank = rows.groupby("algorithm")["iqm"].rank(ascending=False, na_option="bottom")
-            shown = rows[rows.index.isin(rank.nsmallest(limit).index)]
-            title = (
-                env if len(shown) == len(rows) else f"{env}: best {limit} of {len(rows)} settings"
-            )
+            rank = _best_first(rows).groupby("algorithm").cumcount()
+            count = max(limit, rows["algorithm"].nunique())
+            shown = rows[rows.index.isin(rank.nsmallest(count).index)]
+            title = env if count >= len(rows) else f"{env}: best {count} of {len(rows)} settings"
             lines = panels[title] = {}
             for setting, diverged, runs in shown[["diverged", "runs"]].itertuples():
                 log = by_setting.get_group(setting)
@@ -192,8 +193,7 @@ class Results:
 
     def ranking(self) -> pd.DataFrame:
         """The scored rows of `summary` by setting id: fewest diverged first, then highest IQM."""
-        table = self.summary().set_axis(list(self.settings)).dropna(subset="iqm")
-        return table.sort_values(["diverged", "iqm"], ascending=[True, False], kind="stable")
+        return _best_first(self.summary().set_axis(list(self.settings)).dropna(subset="iqm"))
 
     def winners(self) -> list[str]:
         """The id of each algorithm's best setting on each environment."""
@@ -266,6 +266,10 @@ class Results:
 
     def _repr_html_(self) -> str:
         return self.summary().to_html(index=False)
+
+
+def _best_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values(["diverged", "iqm"], ascending=[True, False], kind="stable")
 
 
 def _same(stored: Any, given: Any) -> bool:

@@ -9,7 +9,7 @@ import os
 import platform
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ import filelock
 import jax
 import numpy as np
 
-from pgjax.core import text
 from pgjax.core.errors import InputError
 from pgjax.experiments import files
 from pgjax.experiments.agents import FORMAT, check_format
@@ -26,7 +25,7 @@ from pgjax.experiments.files import Arrays, DamagedFile
 from pgjax.experiments.plan import Plan, Run
 
 _MANIFEST = "experiment.json"
-_FOLDERS = ("curves", "agents", "checkpoints", "arrays")
+_FOLDERS = ("locks", "curves", "agents", "checkpoints", "arrays")
 _PACKAGES = ("pgjax-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 
 
@@ -45,6 +44,7 @@ class Store:
 
     def __init__(self, path: str | Path | None) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="pgjax-") if path is None else None
+        self._writing: dict[str, Any] = {}
         self.path = Path(self._temporary.name if self._temporary else path).expanduser().absolute()  # type: ignore[arg-type]
 
     @property
@@ -68,9 +68,7 @@ class Store:
 
     def merged(self, plan: Plan) -> dict[str, Any]:
         """The manifest with this plan added, or `InputError` if the folder holds something else."""
-        logging = vars(plan.logging) | {
-            "metrics": plan.logging.metrics and text.brief(plan.logging.metrics)
-        }
+        logging = plan.logging.record()
         manifest: dict[str, Any] = {"format": FORMAT, "logging": logging, "seeds": {}}
         manifest |= {"settings": {}, "machines": []}
         if (self.path / _MANIFEST).exists():
@@ -89,21 +87,26 @@ class Store:
         return manifest
 
     def _only_own_files(self) -> bool:
-        names = [path.name for path in self.path.iterdir()]
-        return "locks" in names or all(name.startswith(".") for name in names)
+        names = {path.name for path in self.path.iterdir() if not path.name.startswith(".")}
+        return names <= set(_FOLDERS) or names > set(_FOLDERS)
 
     @contextlib.contextmanager
     def running(self, plan: Plan, shard: tuple[int, int]) -> Iterator[None]:
         """Record the plan, and keep other processes from working on the same shard."""
         self.merged(plan)
-        for folder in ("locks", *_FOLDERS):
+        for folder in _FOLDERS:
             (self.path / folder).mkdir(parents=True, exist_ok=True)
-        own = filelock.FileLock(self.path / "locks" / "shard-{}-of-{}.lock".format(*shard))
+        scratch = self.path / "locks" / "shard-{}-of-{}".format(*shard)
+        own = filelock.FileLock(scratch.with_suffix(".lock"))
         try:
             own.acquire(blocking=False)
         except filelock.Timeout as error:
             raise InputError(f"another process is running this sweep in {self.path}") from error
         try:
+            scratch.mkdir(exist_ok=True)
+            for stale in scratch.glob("*.partial"):  # left by a process killed while it wrote
+                stale.unlink()
+            self._writing = {"durable": not self.is_temporary, "scratch": scratch}
             with filelock.FileLock(self.path / "locks" / "manifest.lock"):
                 manifest = self.merged(plan)
                 for key, array in plan.arrays.items():
@@ -121,18 +124,16 @@ class Store:
     def _write_manifest(self, manifest: dict[str, Any], machine: dict[str, Any]) -> None:
         if not any(machine.items() <= known.items() for known in manifest["machines"]):
             manifest["machines"].append({"date": datetime.date.today().isoformat(), **machine})
-        with files.atomic(self.path / _MANIFEST, not self.is_temporary) as file:
+        with files.atomic(self.path / _MANIFEST, **self._writing) as file:
             file.write(json.dumps(manifest, indent=1).encode())
 
     def _write(self, folder: str, name: str, arrays: Arrays) -> None:
-        files.write_arrays(self.path / folder / name, arrays, not self.is_temporary)
+        files.write_arrays(self.path / folder / name, arrays, **self._writing)
 
     def save(self, runs: Sequence[Run], arrays: Arrays, finished: bool) -> None:
         """Store a chunk. Its curves come last, so they exist only if its agents do."""
         name = chunk_name(runs)
         index = np.array(list(runs), [("setting", "S16"), ("seed", np.int64)])
-        for stale in self.path.glob(f"checkpoints/{name}.*{files.PARTIAL}"):
-            stale.unlink(missing_ok=True)  # left by a process that was killed while writing
         if not finished:
             return self._write("checkpoints", name, {"runs": index, **arrays})
         states = {key: array for key, array in arrays.items() if key.startswith("state/")}
@@ -148,16 +149,19 @@ class Store:
         with files.open_arrays(self.path / folder / name) as archive:
             return dict(archive)
 
-    def logs(self, folder: str, verify: bool = False) -> Iterator[tuple[str, list[Run], Any]]:
+    def logs(
+        self, folder: str, verify: Set[Run] = frozenset()
+    ) -> Iterator[tuple[str, list[Run], Any]]:
         """Each readable file of "curves" or "checkpoints": its name, its runs and its log.
 
-        A damaged file is named in a warning and passed over. `verify` reads its states too.
+        A damaged file is named in a warning and passed over. A sweep gives the runs that it needs
+        as `verify`: their states are read too, and damaged files are deleted.
         """
         for path in sorted((self.path / folder).glob("*.npz")):
             try:
                 with files.open_arrays(path) as archive:
                     runs, log = runs_in(archive), archive["log"]
-                if verify:
+                if not verify.isdisjoint(runs):
                     _verify(self.path / ("agents" if folder == "curves" else folder) / path.name)
             except DamagedFile as error:
                 if path.exists():  # else a running sweep has just finished with it

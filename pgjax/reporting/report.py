@@ -80,7 +80,9 @@ def report(
     page, comparison = _Page(folder), Comparison(results, bounds)
 
     caption = "The interquartile mean (IQM) over seeds, with its 95% bootstrap interval."
-    page.figure("Learning curves", "curves", results.plot(), caption)
+    page.figure("Learning curves", "curves", results.plot(limit=1), caption)
+    if has_choice := bool(summary.duplicated(["algorithm", "env"]).any()):
+        page.figure("Learning curves", "more-curves", results.plot(limit=14), "More settings.")
     caption = f"Each setting's final {results.score}. Diverged runs are counted and have no score."
     page.table("Final scores", "summary", summary, caption)
     _add_comparison(page, comparison)
@@ -99,7 +101,7 @@ def report(
         runs=summary["runs"].sum(),
         diverged=summary["diverged"].sum(),
         pending=summary["pending"].sum() if "pending" in summary else 0,
-        has_choice=bool(summary.duplicated(["algorithm", "env"]).any()),
+        has_choice=has_choice,
         sections=page.sections,
     )
     (folder / "index.html").write_text(html, "utf-8")

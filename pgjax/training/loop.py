@@ -13,7 +13,7 @@ import numpy as np
 from flax import struct
 
 from pgjax.algorithms.base import Algorithm
-from pgjax.core import checks
+from pgjax.core import checks, text
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
@@ -45,6 +45,10 @@ class Logging:
             ("metrics", checks.optional(checks.function)),
         ):
             object.__setattr__(self, name, check(name, getattr(self, name)))
+
+    def record(self) -> dict[str, Any]:
+        """The fields as results store them."""
+        return vars(self) | {"metrics": self.metrics and text.brief(self.metrics)}
 
     def marks(self, steps: int) -> list[int]:
         """The step counts at which the segments end."""

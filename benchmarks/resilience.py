@@ -1,0 +1,117 @@
+"""What storing survives and costs: `python benchmarks/resilience.py kills | scale | saving`."""
+
+import json
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from workloads import WORKLOADS
+
+import pgjax as pg
+from pgjax.experiments.files import state_to_arrays
+from pgjax.experiments.store import Store
+
+KILLS = 20
+EXPERIMENT = """
+envs = ["CartPole-v1"]
+seeds = 3
+evaluations = 3
+algorithms.ppo = { preset = false, steps = "900k", normalize_observations = true }
+algorithms.dqn = { preset = false, steps = "450k", normalize_rewards = true }
+"""
+
+
+def kills(folder: Path) -> None:
+    """Kill a sweep with SIGKILL at random moments, and compare its end with an undisturbed one."""
+    (folder / "experiment.toml").write_text(EXPERIMENT)
+    command = [sys.executable, "-m", "pgjax", "sweep", folder / "experiment.toml", "--out"]
+    subprocess.run([*command, folder / "calm"], check=True, stdout=subprocess.DEVNULL)
+    command += [folder / "killed", "--checkpoint-seconds", "0.1"]
+    checkpoints, rng, mid_run = folder / "killed" / "checkpoints", random.Random(0), 0
+
+    def last_write() -> int:
+        return checkpoints.stat().st_mtime_ns if any(checkpoints.glob("*.npz")) else 0
+
+    for kill in range(KILLS):
+        before, process = last_write(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        # One kill in four falls while the program starts, and the others while it trains.
+        while kill % 4 and last_write() == before and process.poll() is None:
+            time.sleep(0.01)
+        time.sleep(rng.uniform(0, 0.8 if kill % 4 else 5))
+        assert process.poll() is None, "the sweep ended before it could be killed"
+        process.kill()
+        process.wait()
+        mid_run += any(checkpoints.glob("*.npz"))
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+    calm, killed = pg.load(folder / "calm"), pg.load(folder / "killed")
+    pd.testing.assert_frame_equal(calm.to_dataframe(), killed.to_dataframe(), check_exact=True)
+    for setting, seed in calm.scores()[["setting", "seed"]].itertuples(index=False):
+        states = (state_to_arrays(x.agent(seed, setting=setting)[1]) for x in (calm, killed))
+        np.testing.assert_equal(*states)
+    print(f"{KILLS} kills, {mid_run} with runs half done: curves and states are equal bit for bit")
+
+
+def _many_runs(folder: Path, algorithm: str, runs: int) -> None:
+    algo = pg.PPO(network=pg.MLP((16,)), num_steps=16) if algorithm == "ppo" else pg.QLearning()
+    env, steps = pg.make("FrozenLake-misc"), 640 if algorithm == "ppo" else 10_000
+    grid = {"gamma": np.linspace(0.9, 0.99, runs // 10)}
+    options = {"evaluations": 2, "episodes": 4}
+    pg.sweep(algo, env, 1, 64, **options)
+    begun = time.perf_counter()
+    pg.sweep(algo, env, steps, 10, grid, out=folder, **options)
+    swept = time.perf_counter()
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    assert pg.load(folder).summary()["runs"].sum() == runs
+    print(json.dumps([swept - begun, megabytes, time.perf_counter() - swept]))
+
+
+def scale(folder: Path) -> None:
+    """Time and memory at 1,000 and 10,000 short runs, ten seeds a setting, in new processes."""
+    print("| Algorithm | Runs | Sweep, s | Peak MB | Load and summary, s |\n|---|---|---|---|---|")
+    for algorithm in sys.argv[2:] or ("q-learning", "ppo"):
+        for runs in (1000, 10_000):
+            arguments = "_many_runs", folder / f"{algorithm}-{runs}", algorithm, str(runs)
+            sweep, megabytes, load = json.loads(
+                subprocess.check_output([sys.executable, __file__, *arguments])
+            )
+            print(
+                f"| {algorithm} | {runs:,} | {sweep:.1f} | {megabytes:.0f} | {load:.1f} |",
+                flush=True,
+            )
+
+
+def saving(folder: Path) -> None:
+    """The time spent in the store during the benchmark's PPO sweep, waits for the disk too."""
+    workload, spent, save = WORKLOADS["ppo-64"], [], Store.save
+    algo = pg.PPO(**workload.pgjax)
+
+    def timed(*arguments: object) -> None:
+        begun = time.perf_counter()
+        save(*arguments)
+        spent.append(time.perf_counter() - begun)
+
+    pg.sweep(algo, workload.env, 1, 1, evaluations=0)
+    with mock.patch.object(Store, "save", timed):
+        begun = time.perf_counter()
+        pg.sweep(algo, workload.env, workload.steps, workload.seeds, evaluations=0, out=folder)
+        total = time.perf_counter() - begun
+    print(f"saving took {sum(spent):.2f} s of {total:.1f} s: {sum(spent) / total:.1%}")
+
+
+if __name__ == "__main__":
+    checks = {"kills": kills, "scale": scale, "saving": saving}
+    if sys.argv[1:2] == ["_many_runs"]:
+        _many_runs(Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]))
+    elif sys.argv[1:2] and sys.argv[1] in checks:
+        with tempfile.TemporaryDirectory() as scratch:
+            checks[sys.argv[1]](Path(scratch))
+    else:
+        sys.exit(__doc__)
