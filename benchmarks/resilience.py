@@ -15,7 +15,7 @@ import pandas as pd
 from workloads import WORKLOADS
 
 import pgjax as pg
-from pgjax.experiments.files import state_to_arrays
+from pgjax.core.files import state_to_arrays
 from pgjax.experiments.store import Store
 
 KILLS = 20

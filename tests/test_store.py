@@ -19,7 +19,7 @@ import pytest
 from toys import Walk, assert_identical
 
 import pgjax as pg
-from pgjax.experiments import files
+from pgjax.core import files
 
 ENV = pg.gridworld("S..\n..G", slip=0.2, max_steps=20)
 ALGO = pg.QLearning()

@@ -66,6 +66,10 @@ def describe(value: Any, arrays: dict[str, np.ndarray] | None = None) -> str:
     if type(value) in (tuple, list):
         items = [describe(item, arrays) for item in value]
         return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    if type(value) is dict and all(isinstance(key, str) for key in value):
+        return (
+            "{" + ", ".join(f"{k!r}: {describe(v, arrays)}" for k, v in sorted(value.items())) + "}"
+        )
     if hasattr(value, "as_call"):
         return call(*value.as_call())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -101,7 +105,7 @@ def parse(source: str, arrays: Callable[[str], np.ndarray] | None = None) -> Any
         if "(" in source:
             raise InputError(f"cannot read {source!r}; write calls as in Python") from error
         return source
-    if not isinstance(tree, ast.Call | ast.Tuple | ast.List | ast.Constant | ast.Name):
+    if not isinstance(tree, ast.Call | ast.Dict | ast.Tuple | ast.List | ast.Constant | ast.Name):
         return source
     return _evaluate(tree, arrays)
 
@@ -124,6 +128,9 @@ def _evaluate(node: ast.expr, arrays: Callable[[str], np.ndarray] | None) -> Any
                 return -value
         case ast.Tuple(elts=items) | ast.List(elts=items):
             return tuple(_evaluate(item, arrays) for item in items)
+        case ast.Dict(keys=keys, values=items) if all(isinstance(k, ast.Constant) for k in keys):
+            pairs: Any = zip(keys, items, strict=True)
+            return {key.value: _evaluate(item, arrays) for key, item in pairs}
         case ast.Call(func=ast.Name(id="array"), args=[ast.Constant(value=str(key))]) if arrays:
             return arrays(key)
         case ast.Call(func=ast.Name(id="function"), args=[ast.Constant(value=name)]):

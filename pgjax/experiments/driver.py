@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pgjax.core.files import Arrays
 from pgjax.experiments import jobs
-from pgjax.experiments.files import Arrays
 from pgjax.experiments.jobs import Job
 from pgjax.experiments.plan import Plan, Run
 from pgjax.experiments.progress import Show

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from pgjax.core import files
+from pgjax.core.files import Arrays
 from pgjax.core.keys import seed_words
-from pgjax.experiments import files
-from pgjax.experiments.files import Arrays
 from pgjax.experiments.plan import Group, Run
 from pgjax.training.chunk import Chunk, Log
 from pgjax.training.program import Leaves, Program, stack_leaves

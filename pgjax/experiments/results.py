@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pgjax.algorithms import agents
 from pgjax.algorithms.base import Algorithm
 from pgjax.analysis.statistics import iqm_by_row
 from pgjax.core import checks
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
-from pgjax.experiments import agents
 from pgjax.experiments.grid import Task, label
 from pgjax.experiments.plan import Plan, Run
 from pgjax.experiments.store import Store, runs_in, seeds_in

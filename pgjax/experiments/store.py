@@ -18,10 +18,10 @@ import filelock
 import jax
 import numpy as np
 
+from pgjax.algorithms.agents import FORMAT, check_format
+from pgjax.core import files
 from pgjax.core.errors import InputError
-from pgjax.experiments import files
-from pgjax.experiments.agents import FORMAT, check_format
-from pgjax.experiments.files import Arrays, DamagedFile
+from pgjax.core.files import Arrays, DamagedFile
 from pgjax.experiments.plan import Plan, Run
 
 _MANIFEST = "experiment.json"

@@ -14,8 +14,8 @@ import jax
 import psutil
 
 from pgjax.core.errors import InputError
+from pgjax.core.files import Arrays
 from pgjax.core.memory import free_bytes
-from pgjax.experiments.files import Arrays
 from pgjax.experiments.jobs import Inputs, Job, train_leg
 from pgjax.experiments.plan import Plan
 from pgjax.experiments.store import describe_machine

@@ -28,12 +28,17 @@ def _hides_cell(env: Env) -> bool:
 def _record(algo: Algorithm, state: Any, env: Env, key: Key, length: int, greedy: bool) -> Any:
     def one_step(running: Any, keys: Key) -> Any:
         actor = functools.partial(algo.act, state)
-        later, step, returns = act_once(env, actor, running, keys[0], keys[1:], greedy)
-        view = running.env_state.index if _hides_cell(env) else step.obs
-        return later, (view, step.next_obs, step.done, returns)
+        later, step, returns = act_once(algo.view(env), actor, running, keys[0], keys[1:], greedy)
+        obs, next_obs = (getattr(x, "obs", x) for x in (step.obs, step.next_obs))  # undo `view`
+        return later, (
+            running.env_state.index if _hides_cell(env) else obs,
+            next_obs,
+            step.done,
+            returns,
+        )
 
     first, rest = jax.random.split(fast_key(key))
-    running = begin(env, first[None], algo.initial_memory(state, 1))
+    running = begin(algo.view(env), first[None], algo.initial_memory(state, 1))
     steps = jax.lax.scan(one_step, running, jax.random.split(rest, (length, 2)))[1]
     return jax.tree.map(lambda x: x[:, 0], steps)
 

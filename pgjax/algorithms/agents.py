@@ -8,13 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-import pgjax.algorithms  # noqa: F401  (registers the names that stored text uses)
 from pgjax.algorithms.base import Algorithm
-from pgjax.core import text
+from pgjax.core import files, text
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.envs.make import make
-from pgjax.experiments import files
 
 FORMAT = 1
 
@@ -28,7 +26,7 @@ def check_format(version: Any, path: Path) -> None:
 def save_agent(path: str | Path, algo: Algorithm, state: Any, env: Env) -> None:
     """Write one `.npz` file from which `load_agent` can act and train on exactly."""
     arrays = files.state_to_arrays(state)
-    files.state_from_arrays(arrays, _state_shapes(algo, env))  # refuse what could not be loaded
+    files.state_from_arrays(arrays, state_shapes(algo, env))  # refuse what could not be loaded
     tables: files.Arrays = {}
     record = {
         "format": FORMAT,
@@ -44,12 +42,21 @@ def load_agent(
     path: str | Path, algo: Algorithm | None = None, env: Env | None = None
 ) -> tuple[Algorithm, Any]:
     """Read `(algo, state)`. Loading runs no code, so pass `algo` or `env` if they hold your own."""
+    return read_agent(path, algo, env)[:2]
+
+
+def read_agent(
+    path: str | Path, algo: Algorithm | None = None, env: Env | None = None
+) -> tuple[Algorithm, Any, Env]:
+    """As `load_agent`, with the environment too."""
     with files.open_arrays(Path(path)) as archive:
         arrays = dict(archive)
+        if "record" not in arrays:
+            raise InputError(f"{path} is not an agent that save_agent wrote")
         record = json.loads(arrays["record"].item())
     check_format(record.get("format"), Path(path))
     algo, env = rebuild(record, lambda key: arrays[f"arrays/{key}"], algo, env)
-    return algo, restore(arrays, algo, env)
+    return algo, restore(arrays, algo, env), env
 
 
 def rebuild(
@@ -74,8 +81,9 @@ def rebuild(
 
 def restore(arrays: Mapping[str, Any], algo: Algorithm, env: Env) -> Any:
     """One run's state, on the default device."""
-    return jax.device_put(files.state_from_arrays(arrays, _state_shapes(algo, env)))
+    return jax.device_put(files.state_from_arrays(arrays, state_shapes(algo, env)))
 
 
-def _state_shapes(algo: Algorithm, env: Env) -> Any:
-    return jax.eval_shape(algo.init, jax.random.key(0), env)
+def state_shapes(algo: Algorithm, env: Env) -> Any:
+    """The structure, shapes and dtypes of the algorithm's state."""
+    return jax.eval_shape(type(algo).init, algo, jax.random.key(0), env)

@@ -1,0 +1,1 @@
+"""Learning from demonstrations, or from an expert who can be asked."""
