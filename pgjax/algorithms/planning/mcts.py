@@ -29,7 +29,8 @@ class _TreeSearch(ActionValueLearner, RolloutAlgorithm):
 
     simulations: Size = 32
     depth: Size = 16
-    ucb: NonNegative = 0.3
+    ucb: NonNegative = 0.75
+    max_backup_visits: NonNegative = 5.0
 
     def check_env(self, env: Env) -> None:
         super().check_env(env)
@@ -47,7 +48,8 @@ class _TreeSearch(ActionValueLearner, RolloutAlgorithm):
         """Q `[A]` by a search from one state of the simulator or of the model."""
         simulate = functools.partial(self.simulate, state)
         sizes = state.spec.num_actions, self.simulations, self.depth
-        return uct.search(simulate, root, fast_key(key), *sizes, self.gamma, self.ucb)
+        rules = self.gamma, self.ucb, self.max_backup_visits
+        return uct.search(simulate, root, fast_key(key), *sizes, *rules)
 
     def plan_each(self, state: Any, roots: Any, batch: tuple[int, ...]) -> jax.Array:
         """Q `[*batch, A]`. Searches take turns, as `vmap` would copy their trees at every step."""
@@ -87,8 +89,9 @@ class _Revealing(Env):
 class MCTS(_TreeSearch, name="mcts"):
     """UCT through the environment's own simulator (Kocsis and Szepesvári 2006). It learns nothing.
 
-    Each decision takes the action of the best mean return in `simulations` simulations of at most
-    `depth` steps, which choose by Q + ucb · (range of returns) · √(ln N / n).
+    A decision takes the best Q after `simulations` simulations of at most `depth` steps. They
+    share the root's actions equally, and below it choose by Q + ucb · (range of returns) ·
+    √(ln N / n). A node's value moves from its mean Q to its best, half way at `max_backup_visits`.
 
     A search starts from the environment's state. `policy` and `value` therefore need a
     `FiniteMDP` whose observation is its state; elsewhere use `plan(state, env_state, key)`.

@@ -2,6 +2,8 @@
 
 Every simulation draws its transitions afresh, and a node stands for a state at a depth. So an
 action's value averages over its outcomes, and the plan can answer each outcome differently.
+As nodes are shared, Q is recomputed from the children's present values (Childs et al. 2008): a
+mean of past returns would favour whichever action was tried last, when the plan was at its best.
 (mctx keeps one outcome of each action, or needs them all listed, which a simulator cannot do.)
 """
 
@@ -13,21 +15,60 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax.core.keys import Key, is_key, mix
-from pgjax.ops.rows import row, with_row
+from pgjax.ops.rows import row, snapshot, with_row
 
 Simulator = Callable[[Key, Any, jax.Array], tuple[Any, jax.Array, jax.Array]]
 """`(key, state, action) -> (next state, reward, whether the episode is over)`."""
+
+
+# An action's further outcomes count with the value that they had when they were drawn.
+_CHILDREN = 4
+
+
+class _Nodes(NamedTuple):
+    """Each node's statistics: `[N]`, then `[N, A]`, then `[N, A, K]`."""
+
+    values: jax.Array
+    q_values: jax.Array
+    counts: jax.Array
+    totals: jax.Array
+    """The sum of the rewards, and of what followed where that was none of the children."""
+    children: jax.Array
+    child_counts: jax.Array
+
+    @classmethod
+    def empty(cls, size: int, actions: int) -> "_Nodes":
+        pairs = jnp.zeros((size, actions), np.float32)
+        edges = jnp.zeros((size, actions, _CHILDREN), np.float32)
+        return cls(pairs[:, 0], pairs, pairs, pairs, edges.astype(np.int32), edges)
+
+    def add(
+        self, slot: Any, action: Any, reward: Any, child: Any, later: Any, gamma: Any, trust: Any
+    ) -> tuple["_Nodes", jax.Array]:
+        """Count a step into node `child`, or −1, which is worth `later`; also return the value."""
+        counts, totals, children, child_counts = (snapshot(table, slot) for table in self[2:])
+        taken = action == jnp.arange(len(counts))
+        fits = ((children == child) | (child_counts == 0)) & taken[:, None] & (child >= 0)
+        edge = fits & (jnp.arange(_CHILDREN) == fits.argmax(-1, keepdims=True))
+        children, child_counts = jnp.where(edge, child, children), child_counts + edge
+        counts, totals = counts + taken, totals + taken * (reward + gamma * later * ~edge.any())
+        ahead = (child_counts * self.values[children]).sum(-1)
+        q_values = (totals + gamma * ahead) / jnp.maximum(counts, 1)
+        value = (counts * q_values).sum() / counts.sum()
+        best = jnp.where(counts > 0, q_values, -jnp.inf).max()
+        value += (best - value) * counts.sum() / (counts.sum() + trust)
+        rows = value, q_values, counts, totals, children, child_counts
+        return _Nodes(*(with_row(x, slot, new) for x, new in zip(self, rows, strict=True))), value
 
 
 class _Tree(NamedTuple):
     """A hash table of nodes. A slot's tag is 0 while it is empty."""
 
     tags: jax.Array
-    counts: jax.Array
-    means: jax.Array
+    nodes: _Nodes
     lowest: jax.Array
     highest: jax.Array
-    """The range of the returns seen at the root."""
+    """The range of the simulations' returns."""
 
     def find(self, digest: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         """The slot that has this digest or else is free for it, and the digest's tag."""
@@ -73,11 +114,14 @@ def search(
     depth: int,
     gamma: Any,
     ucb: Any,
+    max_backup_visits: Any,
 ) -> jax.Array:
-    """The mean discounted return `[A]` of the simulations that began with each action.
+    """Q `[A]` at the root.
 
-    In the tree, actions maximise Q + ucb · (range of returns) · √(ln N / n). Each simulation adds
-    one node, and plays on at random until the episode ends or `depth` steps are taken.
+    Below it, actions maximise Q + ucb · (range of returns) · √(ln N / n). Each simulation adds
+    one node, and plays on at random until the episode ends or `depth` steps are taken. A node
+    is worth its mean Q by visits at first, and in the end its best Q: the best has the weight
+    N / (N + `max_backup_visits`) (after Coulom 2006).
     """
 
     def descend(tree: _Tree, key: Key) -> _Path:
@@ -85,10 +129,17 @@ def search(
             state, path, in_tree, _ = carry
             choice_key, step_key = jax.random.split(jax.random.fold_in(key, path.length))
             slot, tag = tree.find(fingerprint(state, path.length))
-            counts, noise = row(tree.counts, slot), jax.random.uniform(choice_key, (num_actions,))
+            counts, noise = (
+                row(tree.nodes.counts, slot),
+                jax.random.uniform(choice_key, (num_actions,)),
+            )
             spread = jnp.maximum(tree.highest - tree.lowest, 1e-6)
             bonus = ucb * spread * jnp.sqrt(jnp.log(counts.sum()) / counts)
-            scores = jnp.where(in_tree & (counts > 0), row(tree.means, slot) + bonus, jnp.inf)
+            scores = jnp.where(
+                in_tree & (counts > 0), row(tree.nodes.q_values, slot) + bonus, jnp.inf
+            )
+            # Visits improve a plan, so the root's actions compare fairly only with equal shares.
+            scores = jnp.where(path.length == 0, -counts, scores)
             action = jnp.argmax(jnp.where(scores == scores.max(), noise, -1)).astype(np.int32)
             state, reward, done = simulate(step_key, state, action)
             records = map(with_row, path[:3], [path.length] * 3, (slot, action, reward))
@@ -104,23 +155,24 @@ def search(
     def simulation(index: jax.Array, tree: _Tree) -> _Tree:
         path = descend(tree, jax.random.fold_in(key, index))
 
-        def back_up(done: jax.Array, carry: Any) -> Any:
-            (counts, means, later), t = carry, path.inside - 1 - done
-            later, slot = row(path.rewards, t) + gamma * later, row(path.slots, t)
-            taken = row(path.actions, t) == jnp.arange(num_actions)
-            count, mean = row(counts, slot) + taken, row(means, slot)
-            mean = jnp.where(taken, mean + (later - mean) / count, mean)
-            return with_row(counts, slot, count), with_row(means, slot, mean), later
+        def back_up(done: jax.Array, carry: tuple[_Nodes, jax.Array]) -> tuple[_Nodes, jax.Array]:
+            (nodes, later), t = carry, path.inside - 1 - done
+            slot, action, reward = (row(record, t) for record in path[:3])
+            child = jnp.where(done == 0, -1, row(path.slots, t + 1))
+            return nodes.add(slot, action, reward, child, later, gamma, max_backup_visits)
 
-        beyond = jnp.arange(depth) - path.inside
-        tail = jnp.where(beyond >= 0, gamma ** jnp.maximum(beyond, 0) * path.rewards, 0)
-        first = tree.counts, tree.means, tail.sum(dtype=np.float32)
-        counts, means, total = jax.lax.fori_loop(0, path.inside, back_up, first)
+        def return_from(first: Any) -> jax.Array:
+            delay = jnp.arange(depth) - first
+            terms = jnp.where(delay >= 0, gamma ** jnp.maximum(delay, 0) * path.rewards, 0)
+            return terms.sum(dtype=np.float32)
+
+        first = tree.nodes, return_from(path.inside)
+        nodes, total = jax.lax.fori_loop(0, path.inside, back_up, first)[0], return_from(0)
         tags = with_row(tree.tags, row(path.slots, path.inside - 1), path.new_tag)
-        extremes = jnp.minimum(tree.lowest, total), jnp.maximum(tree.highest, total)
-        return _Tree(tags, counts, means, *extremes)
+        return _Tree(tags, nodes, jnp.minimum(tree.lowest, total), jnp.maximum(tree.highest, total))
 
-    zeros, inf = jnp.zeros((2 * simulations, num_actions), np.float32), jnp.float32(jnp.inf)
-    tree = _Tree(jnp.zeros(len(zeros), np.uint32), zeros, zeros, inf, -inf)
+    # At most half the slots fill, so finding one takes few probes.
+    size, inf = 2 * simulations, jnp.float32(jnp.inf)
+    tree = _Tree(jnp.zeros(size, np.uint32), _Nodes.empty(size, num_actions), inf, -inf)
     tree = jax.lax.fori_loop(0, simulations, simulation, tree)
-    return row(tree.means, tree.find(fingerprint(root, 0))[0])
+    return row(tree.nodes.q_values, tree.find(fingerprint(root, 0))[0])
