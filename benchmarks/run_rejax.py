@@ -6,10 +6,24 @@ import sys
 import time
 import warnings
 
+import flax.linen as nn
 import jax
 import rejax
 from rejax.evaluate import evaluate
+from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
 from workloads import MAIN_JOB, WORKLOADS
+
+
+class ConvolutionalQ(DiscreteQNetwork):
+    """The network of `pg.CNN(layer_norm=True)` in flax's own layers."""
+
+    @nn.compact
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        x = self.activation(nn.LayerNorm()(nn.Conv(16, (3, 3), padding="VALID")(obs)))
+        x = x.reshape(len(x), -1)
+        for width in self.hidden_layer_sizes:
+            x = self.activation(nn.LayerNorm()(nn.Dense(width)(x)))
+        return nn.Dense(self.action_dim)(x)
 
 
 def main(name: str) -> None:
@@ -22,6 +36,9 @@ def main(name: str) -> None:
         **workload.rejax,
     )
     algo = algo.replace(eval_callback=lambda *_: ())
+    if workload.convolution:
+        agent = EpsilonGreedyPolicy(ConvolutionalQ)((128,), nn.relu, algo.agent.action_dim)
+        algo = algo.replace(agent=agent)
     keys = jax.random.split(jax.random.PRNGKey(0), workload.seeds)
 
     begun = time.perf_counter()

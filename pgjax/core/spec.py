@@ -44,6 +44,8 @@ class Box:
     shape: tuple[int, ...]
     low: float | tuple[float, ...] = -math.inf
     high: float | tuple[float, ...] = math.inf
+    binary: bool = False
+    """Whether every element is exactly 0 or 1, which lets replay store it as one bit."""
     dtype: ClassVar[Any] = np.float32
 
     @classmethod
@@ -75,6 +77,11 @@ class Box:
         bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
         inner_low, inner_high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         return np.clip((inner_low + inner_high) / 2, low, high), (inner_high - inner_low) / 2
+
+    def squash(self, value: jax.Array) -> jax.Array:
+        """centre + radius · tanh(value)."""
+        centre, radius = self.centre_and_radius
+        return centre + radius * jnp.tanh(value)
 
     def clip(self, value: Any) -> jax.Array:
         """The nearest member of the space; NaN counts as zero."""

@@ -147,7 +147,7 @@ def adapt(
         params=params,
         spaces=like.spaces
         if like and is_traced
-        else _spec(env, own_params if is_traced else params),
+        else _spec(env, own_params if is_traced else params, binary=source in mends.BINARY),
         time_limit_terminates=options.get("time_limit_terminates", finite_horizon),
         needs_threefry=like.needs_threefry if like else False,
         source=source,
@@ -251,14 +251,15 @@ def _name(env: Any) -> str:
     return getattr(env, "name", type(env).__name__)
 
 
-def _spec(env: Any, params: Any) -> Spec:
+def _spec(env: Any, params: Any, binary: bool) -> Spec:
     if not hasattr(params, "max_steps_in_episode"):
         raise InputError(f"the parameters of {_name(env)} need a field max_steps_in_episode")
     with jax.ensure_compile_time_eval():
         observation, action = env.observation_space(params), env.action_space(params)
         if not isinstance(action, gymnax_spaces.Discrete | gymnax_spaces.Box):
             raise InputError(f"actions must be Discrete or Box, not {type(action).__name__}")
-        return Spec(_space(observation), _space(action), int(params.max_steps_in_episode))
+        seen = Box(tuple(observation.shape), 0.0, 1.0, True) if binary else _space(observation)
+        return Spec(seen, _space(action), int(params.max_steps_in_episode))
 
 
 def _space(space: Any) -> Space:

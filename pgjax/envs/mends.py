@@ -29,6 +29,11 @@ FINITE_HORIZON = (
     "PointRobot-misc",
 )
 
+# Their observations hold only 0 and 1, which their spaces do not say.
+BINARY = tuple(
+    f"{game}-MinAtar" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
+)
+
 
 def derived_params(name: str, params: Any, changed: set[str]) -> dict[str, Any]:
     """New values for the parameters that follow from the changed ones."""

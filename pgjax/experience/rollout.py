@@ -67,3 +67,22 @@ def rollout(
 
     running, batch, returns = call_fused(all_steps)
     return running, batch, Finished.of(batch.done, returns, batch.time + 1)
+
+
+def next_values(
+    value_of: Callable[[jax.Array], jax.Array], batch: Transition, value: jax.Array
+) -> jax.Array:
+    """`value_of(next_obs)` wherever the step did not terminate, given `value = value_of(obs)`.
+
+    That is the next row's value except in a few rows, which are recomputed.
+    """
+    differs = batch.next_obs != jnp.roll(batch.obs, -1, 0)
+    differs = differs.reshape(*value.shape, -1).any(-1) & ~batch.terminated
+
+    def recompute(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        next_value, pending = carry
+        row = jnp.argmax(pending)
+        return next_value.at[row].set(value_of(batch.next_obs[row])), pending.at[row].set(False)
+
+    start = jnp.roll(value, -1, 0), differs.any(1)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), recompute, start)[0]

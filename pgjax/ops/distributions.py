@@ -5,9 +5,13 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from pgjax.core.keys import Key
+from pgjax.core.spec import Box
+
+_QUADRATURE_POINTS = 64
 
 
 class Distribution(Protocol):
@@ -129,3 +133,91 @@ class Gaussian(struct.PyTreeNode):
 
     def _total(self, each: jax.Array) -> jax.Array:
         return each.sum(tuple(range(-self.event_dims, 0)))
+
+
+class SquashedGaussian(struct.PyTreeNode):
+    """a = centre + radius · tanh(u), with u drawn from `gaussian`: always inside `space`."""
+
+    gaussian: Gaussian
+    space: Box = struct.field(pytree_node=False)
+
+    def sample(self, key: Key) -> jax.Array:
+        return self.space.squash(self.gaussian.sample(key))
+
+    def mode(self) -> jax.Array:
+        """The squashed mean, which is each element's median."""
+        return self.space.squash(self.gaussian.mean)
+
+    def sample_and_log_prob(self, key: Key) -> tuple[jax.Array, jax.Array]:
+        """A reparameterised draw and its log-density, which is exact even where tanh saturates."""
+        base = self.gaussian
+        noise = jax.random.normal(key, base.mean.shape, base.mean.dtype)
+        u = base.mean + base.std * noise
+        each = -0.5 * noise**2 - base.log_std - 0.5 * math.log(2 * math.pi) - self._log_slope(u)
+        return self.space.squash(u), base._total(each)
+
+    def log_prob(self, action: Any) -> jax.Array:
+        """An action on a bound counts as the nearest one inside it."""
+        centre, radius = self.space.centre_and_radius
+        edge = 1 - np.finfo(np.float32).eps
+        u = jnp.arctanh(jnp.clip((action - centre) / radius, -edge, edge))
+        return self.gaussian.log_prob(u) - self.gaussian._total(self._log_slope(u))
+
+    def entropy(self) -> jax.Array:
+        """By Gauss-Hermite quadrature, as there is no closed form."""
+        base = self.gaussian
+        rule = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+        points, weights = np.asarray(rule, np.float32)
+        slopes = jax.vmap(lambda x: self._log_slope(base.mean + base.std * x), out_axes=-1)(points)
+        return base.entropy() + base._total(slopes @ (weights / weights.sum()))
+
+    def _log_slope(self, u: jax.Array) -> jax.Array:
+        """log da/du, with 1 − tanh²u written as 4 e^(−2u) / (1 + e^(−2u))²."""
+        return np.log(4 * self.space.centre_and_radius[1]) - 2 * (u + jax.nn.softplus(-2 * u))
+
+
+class Deterministic(struct.PyTreeNode):
+    """All the probability on `action`, which ends in `event_dims` axes."""
+
+    action: jax.Array
+    event_dims: int = struct.field(pytree_node=False, default=1)
+
+    def sample(self, key: Key) -> jax.Array:
+        return self.action
+
+    def mode(self) -> jax.Array:
+        return self.action
+
+    def log_prob(self, action: Any) -> jax.Array:
+        same = jnp.all(action == self.action, tuple(range(-self.event_dims, 0)))
+        return jnp.log(same.astype(jnp.float32))
+
+    def entropy(self) -> jax.Array:
+        return jnp.zeros(self.action.shape[: self.action.ndim - self.event_dims], jnp.float32)
+
+
+class UniformOr(struct.PyTreeNode):
+    """Uniform over `space` if the scalar `uniform` is true, and otherwise `policy`."""
+
+    uniform: jax.Array
+    policy: Distribution
+    space: Box = struct.field(pytree_node=False)
+
+    def sample(self, key: Key) -> jax.Array:
+        own_key, policy_key = jax.random.split(key)
+        action = self.policy.sample(policy_key)
+        drawn = jax.random.uniform(own_key, action.shape, action.dtype, *self.space.bounds)
+        return jnp.where(self.uniform, drawn, action)
+
+    def mode(self) -> jax.Array:
+        return self.policy.mode()
+
+    def log_prob(self, action: Any) -> jax.Array:
+        return jnp.where(self.uniform, -self._log_volume, self.policy.log_prob(action))
+
+    def entropy(self) -> jax.Array:
+        return jnp.where(self.uniform, self._log_volume, self.policy.entropy())
+
+    @property
+    def _log_volume(self) -> Any:
+        return np.log(2 * self.space.centre_and_radius[1]).sum()

@@ -49,3 +49,22 @@ def gae(
     errors = td_target(reward, next_value, terminated, gamma) - jax.lax.stop_gradient(value)
     done = jnp.logical_or(terminated, truncated)
     return discounted_sum(errors, jnp.where(done, 0.0, gamma * gae_lambda))
+
+
+def lambda_returns(
+    reward: jax.Array,
+    next_value: jax.Array,
+    terminated: jax.Array,
+    truncated: jax.Array,
+    gamma: Any,
+    trace_decay: Any,
+) -> jax.Array:
+    """G_t = r_t + γ [(1 − λ) V(s′_t) + λ G_{t+1}], with λ = `trace_decay`.
+
+    At a truncation and at the end of the array, G_t = r_t + γ V(s′_t). With V = max Q these are
+    the targets of Peng's Q(λ) (Peng and Williams 1996).
+    """
+    stops = jnp.logical_or(terminated, truncated).at[-1].set(True)
+    share = jnp.where(stops, 0.0, trace_decay)
+    terms = td_target(reward, (1 - share) * next_value, terminated, gamma)
+    return discounted_sum(terms, gamma * share)

@@ -1,5 +1,6 @@
 """What the rollout actor-critics share: two networks, GAE, and the combined loss."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,9 @@ from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
 from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
+from pgjax.experience.rollout import next_values
 from pgjax.ops import losses
+from pgjax.ops.distributions import Distribution
 from pgjax.ops.losses import PolicySample
 from pgjax.ops.normalize import standardize
 from pgjax.ops.returns import gae
@@ -28,6 +31,11 @@ class Samples(struct.PyTreeNode):
     target: jax.Array
     discount: jax.Array
     """γ^t, where t counts from the start of the episode."""
+
+
+def flattened(tree: Any) -> Any:
+    """Merge the axes `[time, envs]` of every array into one."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
 class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
@@ -56,30 +64,18 @@ class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
     def samples(self, state: Any, batch: Transition) -> Samples:
         """Advantages and value targets for a batch that `prepare` has normalised."""
         value = self._value(state.params, state.spec, batch.obs)
-        next_value = self._next_values(state, batch, value)
+        next_value = next_values(partial(self._value, state.params, state.spec), batch, value)
+        if batch.log_prob is None:
+            policy = self.actor(state.spec)(state.params["actor"], batch.obs)
+            batch = batch.replace(log_prob=policy.log_prob(batch.action))
+        return flattened(self.advantages(batch, value, next_value))
+
+    def advantages(self, batch: Transition, value: jax.Array, next_value: jax.Array) -> Samples:
+        """Samples `[time, envs]`, given the values of `obs` and `next_obs`."""
         ends = batch.terminated, batch.truncated
         advantage = gae(batch.reward, value, next_value, *ends, self.gamma, self.gae_lambda)
-        log_prob = batch.log_prob
-        if log_prob is None:
-            actor = self.actor(state.spec)
-            log_prob = actor(state.params["actor"], batch.obs).log_prob(batch.action)
-        policy = PolicySample(batch.obs, batch.action, log_prob, advantage)
-        samples = Samples(policy, value, advantage + value, self.gamma ** batch.episode_time())
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
-
-    def _next_values(self, state: Any, batch: Transition, value: jax.Array) -> jax.Array:
-        """V(next_obs). That is the next row's value except in a few rows, which are recomputed."""
-        differs = batch.next_obs != jnp.roll(batch.obs, -1, 0)
-        differs = differs.reshape(*value.shape, -1).any(-1) & ~batch.terminated
-
-        def recompute(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            next_value, pending = carry
-            row = jnp.argmax(pending)
-            fresh = self._value(state.params, state.spec, batch.next_obs[row])
-            return next_value.at[row].set(fresh), pending.at[row].set(False)
-
-        start = jnp.roll(value, -1, 0), differs.any(1)
-        return jax.lax.while_loop(lambda carry: carry[1].any(), recompute, start)[0]
+        policy = PolicySample(batch.obs, batch.action, batch.log_prob, advantage)
+        return Samples(policy, value, advantage + value, self.gamma ** batch.episode_time())
 
     def value_loss(self, value: jax.Array, samples: Samples) -> jax.Array:
         """The critic's loss for each sample."""
@@ -87,15 +83,22 @@ class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
 
     def objective(self, params: Any, spec: Spec, samples: Samples) -> tuple[jax.Array, Metrics]:
         """The loss to differentiate, and its parts."""
+        obs = samples.policy.obs
+        policy = self.actor(spec)(params["actor"], obs)
+        return self.combined_loss(policy, self._value(params, spec, obs), samples)
+
+    def combined_loss(
+        self, policy: Distribution, value: jax.Array, samples: Samples
+    ) -> tuple[jax.Array, Metrics]:
+        """The objective, given the networks' outputs for these samples."""
         sample = samples.policy
         if self.normalize_advantages:
             sample = sample.replace(advantage=standardize(sample.advantage))
-        policy = self.actor(spec)(params["actor"], sample.obs)
         weight = samples.discount if self.discount_gradient else 1.0
         log_ratio = policy.log_prob(sample.action) - sample.log_prob
         parts = {
             "policy_loss": weight * self.loss(policy, sample, self),
-            "value_loss": self.value_loss(self._value(params, spec, sample.obs), samples),
+            "value_loss": self.value_loss(value, samples),
             "entropy": policy.entropy(),
             "approx_kl": 0.5 * log_ratio**2,
         }

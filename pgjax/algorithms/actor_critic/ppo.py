@@ -3,19 +3,18 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from pgjax.algorithms.actor_critic.gae import GAEActorCritic, Samples
+from pgjax.algorithms.minibatches import MinibatchLearner
 from pgjax.algorithms.neural import PolicyLoss
 from pgjax.core.checks import OptionalPositive, Positive, Size
 from pgjax.core.errors import InputError
 from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
 from pgjax.ops import losses
-from pgjax.ops.shuffle import permutations
 
 
-class PPO(GAEActorCritic, name="ppo"):
+class PPO(GAEActorCritic, MinibatchLearner, name="ppo"):
     """Proximal policy optimisation with a clipped surrogate (Schulman et al. 2017).
 
     Each rollout is used for `num_epochs` passes of shuffled minibatches, on
@@ -32,19 +31,12 @@ class PPO(GAEActorCritic, name="ppo"):
     normalize_advantages: bool = True
     num_envs: Size = 4
     num_steps: Size = 128
-    num_epochs: Size = 4
-    num_minibatches: Size = 4
 
     def validate(self) -> None:
         super().validate()
-        self._check_split(self.num_envs * self.num_steps, "num_envs × num_steps")
+        self._check_advantages(self.num_envs * self.num_steps)
 
-    def _check_split(self, size: int, source: str) -> None:
-        if size % self.num_minibatches:
-            raise InputError(
-                f"{source} is {size}, which does not divide into "
-                f"num_minibatches={self.num_minibatches} equal parts"
-            )
+    def _check_advantages(self, size: int) -> None:
         if self.normalize_advantages and size == self.num_minibatches:
             raise InputError(
                 "a minibatch of one sample has a standardised advantage of zero; "
@@ -57,12 +49,6 @@ class PPO(GAEActorCritic, name="ppo"):
         return losses.clipped_value_loss(value, samples.target, samples.value, self.value_clip)
 
     def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        size = batch.reward.size
-        self._check_split(size, "the batch's size")
+        self._check_advantages(batch.reward.size)
         state, batch = self.prepare(state, batch)
-        samples = self.samples(state, batch)
-        state, key = state.next_key()
-        order = permutations(key, self.num_epochs, size).reshape(-1, size // self.num_minibatches)
-        minibatches = jax.tree.map(lambda x: x.at[order].get(mode="promise_in_bounds"), samples)
-        state, parts = jax.lax.scan(self.gradient_step, state, minibatches)
-        return state, jax.tree.map(jnp.mean, parts)
+        return self.epochs(self.gradient_step, state, self.samples(state, batch))
