@@ -62,8 +62,9 @@ def test_replaying_a_rollout_with_resets_reproduces_its_log_probabilities_and_va
 
 
 def test_it_solves_a_memory_task_and_fails_without_its_memory(tmp_path):
-    algo, env = SMALL.replace(learning_rate=1e-2, gamma=0.99), pg.make("MemoryChain-bsuite")
-    state, _ = pg.train(algo, env, KEY, 30_000, evaluations=0)
+    env = pg.make("MemoryChain-bsuite")
+    algo = pg.preset("recurrent-ppo", env)
+    state, _ = pg.train(algo, env, KEY, pg.preset_steps(algo.name, env), evaluations=0)
     assert pg.evaluate(algo, state, env, KEY).mean() > 0.9
     forgetful = jax.tree.map(lambda x: x, state.params)
     core = forgetful["actor"]["core"]

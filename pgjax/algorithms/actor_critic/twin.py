@@ -33,7 +33,6 @@ class TwinCritic(ReplayLearner):
     critic_network: OptionalTorso = None
     tau: Fraction = 0.005
     buffer_size: Size = 100_000
-    batch_size: Size = 128
 
     def check_env(self, env: Env) -> None:
         super().check_env(env)
