@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,9 +47,10 @@ def read_experiment(path: str | Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it with that encoding") from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f'{path} is not valid TOML: {error}. Text needs quotes, as in "100k"'
-        ) from error
+        # The line's repr shows what an editor hides, such as a no-break space.
+        number = re.search(r"at line (\d+)", str(error))
+        line = f" in {source.split(chr(10))[int(number[1]) - 1][:80]!r}" if number else ""
+        raise InputError(f"{path} is not valid TOML: {error}{line}") from error
     return _Reader(str(path), source).arguments(document)
 
 

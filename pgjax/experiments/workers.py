@@ -57,7 +57,10 @@ class Threads:
             device = self._idle.get()
             try:
                 where = device, self.vectorize
-                return train_leg(job.group.program, inputs, saved, seconds, *where, job, self._stop)
+                with jax.enable_x64(job.group.program.x64):
+                    return train_leg(
+                        job.group.program, inputs, saved, seconds, *where, job, self._stop
+                    )
             finally:
                 self._idle.put(device)
 

@@ -9,9 +9,9 @@ from pgjax.algorithms.base import Algorithm, play_agent
 from pgjax.core import checks
 from pgjax.core.env import Env
 from pgjax.core.keys import Key, fast_key
+from pgjax.core.memory import require_memory, tree_bytes
 
 
-@functools.partial(jax.jit, static_argnames=("episodes", "greedy"))
 def evaluate(
     algo: Algorithm, state: Any, env: Env, key: Key, episodes: int = 128, greedy: bool = False
 ) -> jax.Array:
@@ -20,5 +20,12 @@ def evaluate(
     Stochastic policies are sampled and value learners act greedily. `greedy` takes the mode.
     """
     algo.check_env(env)
-    count = checks.size("episodes", episodes)
-    return play_agent(algo, state, env, fast_key(key), count, greedy=greedy).returns
+    return _evaluate(algo, state, env, key, checks.size("episodes", episodes), greedy)
+
+
+@functools.partial(jax.jit, static_argnames=("count", "greedy"))
+def _evaluate(algo: Algorithm, state: Any, env: Env, key: Key, count: int, greedy: bool) -> Any:
+    key = fast_key(key)
+    needed = 4 * count * tree_bytes(jax.eval_shape(env.reset, key))
+    require_memory(f"playing {count:,} episodes at once", needed, "lower episodes")
+    return play_agent(algo, state, env, key, count, greedy=greedy).returns

@@ -56,6 +56,8 @@ class Program:
         self._shapes = list(shapes)
         self._compiled: dict[Any, Compiled] = {}
         self._compiling = threading.Lock()
+        self.x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        """Threads that work on the program must repeat this setting, which each has for itself."""
         self.steps_per_second = 0.0
         """The latest speed of one chunk, from which the length of a slice is chosen."""
 
@@ -148,7 +150,8 @@ class Program:
                 leaves = [x if x.shape else widened(x) for x in self._shapes]
                 args = (leaves, *jax.tree.map(widened, self._arguments[stage]))
                 function = self._over_runs(self._stages[stage], vectorize)
-                return compile_for(device, function, args, small[stage], (1,) * (stage == 1))
+                with jax.enable_x64(self.x64):
+                    return compile_for(device, function, args, small[stage], (1,) * (stage == 1))
 
             with ThreadPoolExecutor(3) as pool:  # the slowest first
                 advance, measure, start = pool.map(build, (1, 2, 0))
