@@ -77,7 +77,7 @@ def test_one_hot_linear_q_is_tabular_q():
     table = learned("q-learning", batch, learning_rate=0.3)
     close(learned("linear-q", batch, learning_rate=0.3), table)
     close(learned("linear-q", batch, learning_rate=0.3, features=one_hot), table)
-    pairs = {"features": lambda s, a: jnp.arange(S * A) == A * s + a, "action_features": True}
+    pairs = {"action_features": lambda s, a: jnp.arange(S * A) == A * s + a}
     close(learned("linear-q", batch, learning_rate=0.3, **pairs).reshape(S, A), table)
 
 

@@ -25,6 +25,8 @@ from pgjax.networks.features import BoxFeatures, TileCoding
 # Weights this many times larger than any return, and than they began, have run away.
 _RUNAWAY = 1000.0
 
+OptionalFunction = Annotated[Any, checks.optional(checks.function)]
+
 
 class FeatureLearner(Algorithm):
     """`features` maps one observation to φ(s).
@@ -33,16 +35,16 @@ class FeatureLearner(Algorithm):
     followed by a constant 1 if `bias` is set.
     """
 
-    features: Annotated[Any, checks.optional(checks.function)] = None
+    features: OptionalFunction = None
     bias: bool = True
 
-    def feature_map(self, spec: Spec) -> Callable[..., jax.Array]:
+    def feature_map(self, spec: Spec) -> Callable[[Any], jax.Array]:
         """The function that gives φ as a flat vector."""
         space, features = spec.observation, self.features
         features = features.within(space) if isinstance(features, BoxFeatures) else features
 
-        def flat(*inputs: Any) -> jax.Array:
-            x = jnp.asarray((features or space.encode)(*inputs), jnp.float32).ravel()
+        def flat(obs: jax.Array) -> jax.Array:
+            x = jnp.asarray((features or space.encode)(obs), jnp.float32).ravel()
             needs_constant = features is None and self.bias and isinstance(space, Box)
             return jnp.append(x, jnp.float32(1)) if needs_constant else x
 
@@ -96,21 +98,22 @@ class _LinearLearner(FeatureLearner, TDLearner):
 
 
 class _LinearControl(_LinearLearner):
-    """Q(s, a) = w_aᵀφ(s) or, with `action_features`, θᵀφ(s, a) for `features(obs, action)`."""
+    """Q(s, a) = w_aᵀφ(s) or, with `action_features(obs, action)` giving φ(s, a), θᵀφ(s, a)."""
 
-    action_features: bool = False
+    action_features: OptionalFunction = None
 
     def validate(self) -> None:
         super().validate()
-        if self.action_features and isinstance(self.features, BoxFeatures | None):
-            raise InputError("action_features needs your own function, features(obs, action)")
+        if self.action_features is not None and self.features is not None:
+            raise InputError("action_features takes the place of features; set only one of them")
 
     def basis(self, spec: Spec) -> Basis:
-        if not self.action_features:
+        if self.action_features is None:
             return super().basis(spec)
 
         def features(obs: jax.Array) -> jax.Array:
-            return jax.vmap(self.feature_map(spec), (None, 0))(obs, jnp.arange(spec.num_actions))
+            each = jax.vmap(self.action_features, (None, 0))(obs, jnp.arange(spec.num_actions))
+            return jnp.asarray(each, jnp.float32).reshape(spec.num_actions, -1)
 
         return Joint((feature_count(features, spec),), features)
 
