@@ -1,9 +1,7 @@
 """What the tests of policy gradients share."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 import pgjax as pg
 from pgjax.envs.finite import FiniteMDP
@@ -23,29 +21,30 @@ def random_mdp(seed, states=4, actions=3, ending=0.15, max_steps=120):
 
 
 def flat(tree):
-    return np.asarray(ravel_pytree(tree)[0], float)
+    return np.concatenate([np.ravel(np.asarray(leaf, float)) for leaf in jax.tree.leaves(tree)])
+
+
+def with_weights(state, **parts):
+    """The state with these entries of `params` filled from flat or shaped arrays."""
+
+    def filled(part, values):
+        leaves, structure = jax.tree.flatten(part)
+        pieces = np.split(np.float32(values).ravel(), np.cumsum([x.size for x in leaves])[:-1])
+        shaped = (piece.reshape(x.shape) for piece, x in zip(pieces, leaves, strict=True))
+        return structure.unflatten(map(jax.device_put, shaped))
+
+    changed = {name: filled(state.params[name], values) for name, values in parts.items()}
+    return state.replace(params=state.params | changed)
 
 
 def shaken(algo, env, seed=0, scale=0.7):
     """A fresh state with random parameters; the actor's do not depend on the critics."""
     state = algo.init(KEY, env)
-
-    def noisy(part, index):
-        values, unravel = ravel_pytree(part)
-        noise = np.random.default_rng([seed, index]).normal(0, scale, values.shape)
-        return unravel(jnp.asarray(noise, jnp.float32))
-
-    names = sorted(state.params)
-    return state.replace(params={k: noisy(state.params[k], i) for i, k in enumerate(names)})
-
-
-def with_weights(state, **parts):
-    """The state with these entries of `params` filled from flat or shaped arrays."""
-    filled = {
-        name: ravel_pytree(state.params[name])[1](jnp.asarray(np.ravel(values), jnp.float32))
-        for name, values in parts.items()
+    noise = {
+        name: np.random.default_rng([seed, index]).normal(0, scale, flat(part).size)
+        for index, (name, part) in enumerate(sorted(state.params.items()))
     }
-    return state.replace(params=state.params | filled)
+    return with_weights(state, **noise)
 
 
 def linear(name, **fields):

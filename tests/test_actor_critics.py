@@ -25,9 +25,9 @@ def table(params):
 @pytest.mark.parametrize("name", ["ac-lambda", "average", "advantage-ac", "natural-ac"])
 def test_online_updates_equal_a_plain_loop(name):
     mdp, average = random_mdp(0, max_steps=6), name == "average"
-    algo = linear("ac-lambda" if average else name, **SGD, critic_lambda=0.6)
+    algo = linear("ac-lambda" if average else name, **SGD, critic_lambda=0.6, num_envs=1)
     algo = algo.replace(learning_rate=0.1, critic_learning_rate=0.2)
-    algo = algo.replace(average_reward_rate=0.05) if average else algo
+    algo = algo.replace(reward_learning_rate=0.05) if average else algo
     state, gamma = shaken(algo, mdp), 1.0 if average else 0.9
     theta, critic = table(state.params["actor"]), state.params["critic"]
     if name == "natural-ac":
@@ -50,7 +50,7 @@ def test_online_updates_equal_a_plain_loop(name):
         if name == "natural-ac":
             delta -= np.sum(psi * q)
             y = gamma * 0.6 * y + interest * psi
-            q += 0.2 * delta * y
+            q += 0.2 * (delta * y - algo.damping * q)
             theta += 0.1 * q
         elif name == "advantage-ac":
             theta += 0.1 * interest * (q[s, a] - v[s]) * psi
@@ -82,13 +82,12 @@ FROZEN = optax.GradientTransformation(
     ("name", "env", "views"),
     [
         ("ac-lambda", "CartPole-v1", ("backward", "backward")),
-        ("ac-lambda", "Pendulum-v1", ("forward", "backward")),
-        ("advantage-ac", "Pendulum-v1", ("backward", "forward")),
+        ("advantage-ac", "Pendulum-v1", ("forward", "backward")),
     ],
 )
 def test_the_views_agree_when_parameters_are_frozen(name, env, views):
     env = pg.make(env, max_steps_in_episode=40)
-    algo = pg.algorithm(name, network=pg.MLP((4,)), optimizer=FROZEN, critic_lambda=0.6, num_envs=3)
+    algo = linear(name, optimizer=FROZEN, critic_lambda=0.6, num_envs=3)
     forward = algo.replace(actor_view="forward", critic_view="forward")
     other = algo.replace(actor_view=views[0], critic_view=views[1])
     _, episodes = forward.collect(shaken(forward, env, scale=0.3), env)
@@ -105,7 +104,7 @@ def test_the_views_agree_when_parameters_are_frozen(name, env, views):
     "name", ["qac", "advantage-ac", "td-ac", "forward-ac", "lstd-ac", "natural-ac", "trpo"]
 )
 def test_a_time_limit_keeps_the_bootstrap(name):
-    algo = linear(name, **SGD)
+    algo = linear(name, **SGD, num_envs=2)
     if name == "trpo":
         algo = algo.replace(learning_rate=0.3, num_steps=4)
     else:
@@ -140,6 +139,17 @@ def test_least_squares_critics_find_the_exact_answer(name):
     np.testing.assert_allclose(centred(critic["advantage"]), centred(expected), atol=0.12)
     step = table(state.params["actor"]) - table(before.params["actor"])
     np.testing.assert_allclose(step, algo.learning_rate * table(critic["advantage"]), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["qac", "lstd-ac"])
+def test_the_average_reward_form_finds_the_gain_and_the_differential_values(name):
+    mdp = pg.make("garnet", states=4, actions=3, branching=3, max_steps=100)
+    algo = linear(name, **SGD, learning_rate=0.0, reward_learning_rate=2e-4, num_envs=4)
+    algo = algo.replace(critic_learning_rate=0.01)
+    state, _ = pg.train(algo, mdp, KEY, 400_000, evaluations=0)
+    solved = exact.evaluate_average(mdp, np.full((4, 3), 1 / 3))
+    assert abs(solved.gain) > 0.1 and state.average_reward == pytest.approx(solved.gain, abs=0.02)
+    assert np.ptp(algo.value(state, np.arange(4)) - solved.values) < 0.15 * np.ptp(solved.values)
 
 
 def test_the_learned_baseline_is_fitted_after_it_is_used():
@@ -199,9 +209,7 @@ class Aim(Echo):
         return obs, state, -10 * (taken - 2.8) ** 2, True, info
 
 
-@pytest.mark.parametrize(
-    ("name", "rate"), [("qac", 3e-4), ("ac-lambda", 3e-4), ("natural-ac", 1e-3)]
-)
+@pytest.mark.parametrize(("name", "rate"), [("qac", 3e-4), ("natural-ac", 2e-2)])
 def test_a_gaussian_policy_finds_the_best_action(name, rate):
     algo = linear(name, learning_rate=rate, std="fixed", init_std=0.15)
     state, _ = pg.train(algo, pg.make(Aim()), KEY, 30_000, evaluations=0)

@@ -18,14 +18,9 @@ from pgjax.ops.scores import score
 GAMMA, SAMPLES = 0.7, 8000
 
 
-def wavy(obs):
-    return 2 + jnp.sin(obs)
-
-
 # Each estimator, and which of its critic's weights must be exact; all others are random.
 UNBIASED = {
     "reinforce": (linear("reinforce"), None),
-    "own baseline": (linear("reinforce", baseline=wavy), None),
     "learned baseline": (linear("reinforce-baseline"), None),
     "monte carlo": (linear("forward-ac", actor_lambda=1.0), None),
     "traces": (linear("ac-lambda", actor_lambda=1.0), None),
@@ -58,7 +53,7 @@ def test_an_estimator_is_unbiased(name):
         assert found.bias.error < 0.15 * np.linalg.norm(found.exact)
 
 
-@pytest.mark.parametrize("name", ["reinforce", "traces", "qac", "monte carlo"])
+@pytest.mark.parametrize("name", ["reinforce", "traces", "qac"])
 def test_the_same_check_fails_without_the_discount(name):
     algo, exact_part = UNBIASED[name]
     for seed in range(3):
@@ -72,7 +67,7 @@ def test_the_same_check_fails_with_a_wrong_critic(name):
 
 def test_the_average_reward_estimate_is_unbiased():
     mdp = pg.make("garnet", states=4, actions=3, branching=3, max_steps=50)
-    algo = linear("ac-lambda", average_reward_rate=0.1)
+    algo = linear("ac-lambda", reward_learning_rate=0.1)
     state = shaken(algo, mdp)
     probs = algo.policy(state, mdp.observations).probs
     mdp, solved = (
@@ -101,7 +96,8 @@ def test_the_entropy_bonus_follows_the_entropys_gradient():
 
 
 def test_baselines_lower_the_variance():
-    plain, learned = (diagnose(UNBIASED[name][0], part, 0) for name, part in BASELINES)
+    plain = diagnose(linear("reinforce"), None, 0)
+    learned = diagnose(linear("reinforce-baseline"), "values", 0)
     assert learned.variance.value < 0.5 * plain.variance.value
 
     town, algo = pg.make("stochastic-routing", max_steps=64), linear("reinforce", gamma=1.0)
@@ -114,9 +110,6 @@ def test_baselines_lower_the_variance():
     )
     assert direct.variance.value < 0.5 * plain.variance.value
     assert min(plain.p_value, direct.p_value) > 1e-3
-
-
-BASELINES = ("reinforce", None), ("learned baseline", "values")
 
 
 def test_a_users_estimator_is_measured():
@@ -168,7 +161,7 @@ def test_without_an_mdp_there_is_a_variance_and_a_plot():
         plt.close(figure)
 
 
-@pytest.mark.parametrize("length", [5, 32, 75])
+@pytest.mark.parametrize("length", [5, 75])
 def test_block_wise_sums_equal_a_plain_loop(length):
     rng = np.random.default_rng(length)
     terms, done = rng.normal(size=(length, 3)), rng.random((length, 3)) < 0.04

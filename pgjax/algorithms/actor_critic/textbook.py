@@ -43,7 +43,7 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
     The "backward" view learns after every step, with traces if its λ is set. The "forward" view
     learns once a batch of whole episodes, from λ-returns; λ = 1 is Monte Carlo. A "least-squares"
     critic solves LSTD(λ) after each such batch, which gets the weight `critic_learning_rate`
-    against those before it. `average_reward_rate` is the step size of r̄ and selects the form for
+    against those before it. `reward_learning_rate` is the step size of r̄ and selects the form for
     continuing tasks, in which r − r̄ replaces r and γ is 1.
     """
 
@@ -54,7 +54,7 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
     critic_view: CriticView = "backward"
     critic_lambda: OptionalFraction = None
     ridge: OptionalPositive = None
-    average_reward_rate: OptionalFraction = None
+    reward_learning_rate: OptionalFraction = None
     entropy_coef: NonNegative = 0.0
     discount_gradient: bool = True
 
@@ -84,11 +84,11 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
 
     @property
     def maximizes(self) -> str:
-        return "start_value" if self.average_reward_rate is None else "average_reward"
+        return "start_value" if self.reward_learning_rate is None else "average_reward"
 
     @property
     def discount(self) -> Any:
-        return self.gamma if self.average_reward_rate is None else 1.0
+        return self.gamma if self.reward_learning_rate is None else 1.0
 
     def decay(self, lambda_: Any) -> Any:
         """γλ, or None without a λ."""
@@ -100,7 +100,7 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
         def log_prob(weights: Any, step: Transition) -> jax.Array:
             return self.actor(state.spec)(weights, step.obs).log_prob(step.action)
 
-        discounted = self.discount_gradient and self.average_reward_rate is None
+        discounted = self.discount_gradient and self.reward_learning_rate is None
         actor = Learner(state.params["actor"], log_prob, None, self.gamma if discounted else None)
         return {"actor": actor} | {
             name: Learner(state.params[name], critic.predict, self.decay(self.critic_lambda), None)
@@ -129,7 +129,7 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
             state,
             traces=self._empty_traces(state, self.num_envs),
             systems={name: views.empty_system(x.weights) for name, x in solved.items()},
-            average_reward=None if self.average_reward_rate is None else jnp.float32(0),
+            average_reward=None if self.reward_learning_rate is None else jnp.float32(0),
         )
 
     def begin(self, state: Any, env: Env) -> Any:
@@ -223,10 +223,10 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
             state = self.descend(self._solve_critics(state, batch), grads)
         steps = batch.valid.sum()
         error, size = totals / steps
-        if self.average_reward_rate is None:
+        if self.reward_learning_rate is None:
             return state, {"td_error": size}
         # r̄ += α δ, compounded over the steps of one environment.
-        share = 1 - (1 - self.average_reward_rate) ** (steps / batch.valid.shape[1])
+        share = 1 - (1 - self.reward_learning_rate) ** (steps / batch.valid.shape[1])
         state = state.replace(average_reward=state.average_reward + share * error)
         return state, {"td_error": size, "average_reward": state.average_reward}
 
@@ -244,7 +244,7 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
         else:
             start = jax.tree.map(jnp.zeros_like, actor.weights), actor.empty_trace(width)
             grads, _ = _each_step(accumulate, start, (batch, errors), batch.valid)
-        scale = 1.0 if self.average_reward_rate is None else count / batch.valid.sum()
+        scale = 1.0 if self.reward_learning_rate is None else count / batch.valid.sum()
         return jax.tree.map(lambda x: -scale * x, grads)
 
 
