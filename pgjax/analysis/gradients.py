@@ -87,7 +87,8 @@ class GradientDiagnostics:
         along = (self.estimates @ _unit(self.mean)).var(ddof=1) / len(self.estimates)
         across = math.sqrt(max(_length(self.standard_error) ** 2 - along, 0))
         error = math.degrees(math.atan2(across, _length(self.mean)))
-        return Measured(float(_degrees(self.mean, self.exact)), error)
+        is_lost = _length(self.mean) < 2 * math.sqrt(along)  # even its sign is in doubt
+        return Measured(float(_degrees(self.mean, self.exact)), 90.0 if is_lost else error)
 
     @property
     def single_angle(self) -> Measured | None:

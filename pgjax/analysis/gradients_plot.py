@@ -46,7 +46,9 @@ def _cloud(ax: Any, found: Any) -> None:
     points = estimates @ first, rest @ second
     ax.plot(*points, ".", ms=3, alpha=0.3, color=COLOURS[5], label="single estimates")
     across = found.mean - (found.mean @ first) * first
-    ax.plot(found.mean @ first, across @ second, "o", color=COLOURS[0], label="mean")
+    ax.plot(
+        found.mean @ first, across @ second, "o", ms=13, mfc="none", color=COLOURS[0], label="mean"
+    )
     if found.exact is not None:
         ax.plot(found.exact @ first, 0, "x", ms=9, mew=2, color=COLOURS[1], label="exact")
     ax.axvline(0, color="grey", linewidth=0.8)
