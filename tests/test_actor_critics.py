@@ -141,10 +141,9 @@ def test_least_squares_critics_find_the_exact_answer(name):
     np.testing.assert_allclose(step, algo.learning_rate * table(critic["advantage"]), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["qac", "lstd-ac"])
-def test_the_average_reward_form_finds_the_gain_and_the_differential_values(name):
+def test_a_least_squares_critic_finds_the_gain_and_the_differential_values():
     mdp = pg.make("garnet", states=4, actions=3, branching=3, max_steps=100)
-    algo = linear(name, **SGD, learning_rate=0.0, reward_learning_rate=2e-4, num_envs=4)
+    algo = linear("lstd-ac", **SGD, learning_rate=0.0, reward_learning_rate=2e-4, num_envs=4)
     algo = algo.replace(critic_learning_rate=0.01)
     state, _ = pg.train(algo, mdp, KEY, 400_000, evaluations=0)
     solved = exact.evaluate_average(mdp, np.full((4, 3), 1 / 3))

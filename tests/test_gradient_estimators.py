@@ -83,14 +83,14 @@ def test_the_average_reward_estimate_is_unbiased():
 
 
 def test_the_entropy_bonus_follows_the_entropys_gradient():
-    mdp = random_mdp(0, ending=1.0).replace(rewards=np.zeros((5, 3)), max_steps=1)
-    algo = linear("td-ac", entropy_coef=0.5)
+    mdp = random_mdp(0, max_steps=64).replace(rewards=np.zeros((5, 3)))
+    algo = linear("td-ac", entropy_coef=0.5, gamma=0.0)
     state = with_weights(shaken(algo, mdp), critic=np.zeros(5))
 
     def entropy(actor):
         return 0.5 * algo.policy(state.replace(params={"actor": actor}), 0).entropy()
 
-    estimates = gradient_diagnostics(algo, state, mdp, KEY, 4000).estimates
+    estimates = gradient_diagnostics(algo, state, mdp, KEY, SAMPLES).estimates
     found = GradientDiagnostics(estimates, flat(jax.grad(entropy)(state.params["actor"])))
     assert found.p_value > 1e-3 and found.angle.value < 5
 

@@ -26,7 +26,7 @@ from pgjax.ops.scores import over_weights
 Estimator = Callable[[Any, Any, Transition], Any]
 """`(algo, state, episodes) -> ∇J`, shaped as the actor's parameters."""
 
-_STEPS_AT_ONCE = 2**15
+_STEPS_AT_ONCE = 2**18
 
 
 class Measured(NamedTuple):
@@ -193,8 +193,8 @@ def _draw(
             )
         return estimate, batch.truncated.sum() / count
 
-    width = min(max(_STEPS_AT_ONCE // (env.spec.max_steps * count), 1), samples)
-    # Whole batches only, as a remainder would be compiled again.
-    keys = jax.random.split(key, math.ceil(samples / width) * width)
-    estimates, truncated = jax.lax.map(draw, keys, batch_size=width)
-    return estimates[:samples], truncated[:samples].mean()
+    # As in a sweep, only accelerators gain from vmap; a CPU just takes longer to compile it.
+    width = max(_STEPS_AT_ONCE // (env.spec.max_steps * count), 1)
+    batch_size = None if jax.default_backend() == "cpu" else width
+    estimates, truncated = jax.lax.map(draw, jax.random.split(key, samples), batch_size=batch_size)
+    return estimates, truncated.mean()
