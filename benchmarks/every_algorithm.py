@@ -2,7 +2,8 @@
 
 No peer has most of them. The baseline shares pgjax's update, keys and layers and logs nothing, so
 the ratio is what chunks, threads and single kernels add. `python benchmarks/every_algorithm.py
-[NAME ...]` runs the class defaults on the first environment that suits them.
+[NAME ...]` runs the class defaults on the first environment that suits them. Those that need
+demonstrations are left out.
 """
 
 import statistics
@@ -17,7 +18,7 @@ import numpy as np
 import pgjax as pg
 
 SEEDS = 16
-SECONDS = 0.5
+SECONDS = 0.4
 ENVIRONMENTS = ("CartPole-v1", "Pendulum-v1", "garnet")
 
 

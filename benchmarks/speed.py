@@ -123,7 +123,7 @@ def main_job(peer: Path, repeats: int) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, "main"]
+    known = [*WORKLOADS, "main", "tabular", "others"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3)
@@ -136,6 +136,10 @@ def main() -> None:
         equal_settings(names, peer, options.repeats)
     if "main" in chosen:
         main_job(peer, options.repeats)
+    for name, script in (("tabular", "tabular_baselines.py"), ("others", "every_algorithm.py")):
+        if name in chosen:
+            print(flush=True)
+            subprocess.run([sys.executable, HERE / script], check=True)
 
 
 if __name__ == "__main__":

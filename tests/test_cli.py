@@ -8,6 +8,7 @@ import sys
 import jax
 import pytest
 from PIL import Image
+from toys import taught
 
 import pgjax as pg
 from pgjax.cli.main import main
@@ -112,7 +113,7 @@ def test_every_preset_builds_and_suits_its_environment():
     for name in pg.algorithm_names():
         for env in tables(name):
             assert pg.make(env).name == env and pg.preset(name, env).name == name
-            pg.preset(name, env).check_env(pg.make(env))
+            taught(pg.preset(name, env), pg.make(env)).check_env(pg.make(env))
 
 
 def summary_of(path):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental.key_reuse._core import check_key_reuse_jaxpr
-from toys import Walk, arrays, assert_identical, suits
+from toys import Walk, arrays, assert_identical, suits, taught
 
 import pgjax as pg
 
@@ -24,14 +24,18 @@ def environments():
         pg.make("Pendulum-v1", max_steps_in_episode=20),
         pg.make("CartPole-v1", max_steps_in_episode=30),
         pg.make(Walk()),
+        pg.make("garnet", states=5, actions=2, max_steps=12),
         pg.make("garnet", states=5, actions=2, features=4, active_features=2, max_steps=12),
     )
 
 
-def suitable(algo):
-    envs = [env for env in environments() if suits(algo, env)]
-    assert envs, f"no test environment suits {algo.name}"
-    return envs
+@functools.cache
+def pairings(name):
+    """The algorithm, with a teacher if it has a field for one, and each environment it suits."""
+    pairs = [(taught(pg.algorithm(name), env), env) for env in environments()]
+    pairs = [pair for pair in pairs if suits(*pair)]
+    assert pairs, f"no test environment suits {name}"
+    return pairs
 
 
 def train(algo, env, key=None, steps=STEPS, **options):
@@ -52,8 +56,7 @@ def nudged(algo):
 @functools.cache
 def batch_of_runs(name, env_index, steps):
     """Under one jit and vmap: seeds 0 and 1 as they are, then each nudged copy with seed 0."""
-    algo = pg.algorithm(name)
-    env = suitable(algo)[env_index]
+    algo, env = pairings(name)[env_index]
     variants = [algo, algo, *(variant for _, variant in nudged(algo))]
     stacked = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *variants)
     keys = jax.vmap(jax.random.key)(jnp.array([0, 1] + [0] * (len(variants) - 2)))
@@ -81,9 +84,8 @@ def counting_compilations():
 
 @every_algorithm
 def test_state_types_are_stable(name):
-    algo = pg.algorithm(name)
-    assert algo.name == name
-    for env in suitable(algo):
+    for algo, env in pairings(name):
+        assert algo.name == name
         state = jax.eval_shape(algo.init, jax.random.key(0), env)
         later, metrics = jax.eval_shape(algo.step, state, env)
         assert jax.tree.structure(later) == jax.tree.structure(state)
@@ -91,7 +93,7 @@ def test_state_types_are_stable(name):
         assert not any(leaf.weak_type for leaf in jax.tree.leaves(state))
         assert all(metric.shape == () for metric in metrics.values())
 
-        def act(state, key, env=env):
+        def act(state, key, algo=algo, env=env):
             obs, _ = env.reset(key)
             memory = algo.initial_memory(state, 1)
             return algo.act(state, obs[None], memory)[0].sample(key)[0]
@@ -102,10 +104,10 @@ def test_state_types_are_stable(name):
 
 @every_algorithm
 def test_a_seed_alone_matches_that_seed_in_a_batch(name):
-    algo = pg.algorithm(name)
+    algo, env = pairings(name)[0]
     states, logs = batch_of_runs(name, 0, STEPS)
     # Rounding differs between the two programs and grows, so compare the first logged row.
-    _, log = train(algo, suitable(algo)[0], jax.random.key(1))
+    _, log = train(algo, env, jax.random.key(1))
     for metric, values in log.items():
         np.testing.assert_allclose(logs[metric][1, 0], values[0], 2e-3, 1e-4, err_msg=metric)
     assert not log["diverged"].any()
@@ -114,10 +116,10 @@ def test_a_seed_alone_matches_that_seed_in_a_batch(name):
 
 @every_algorithm
 def test_every_swept_field_has_an_effect(name):
-    algo = pg.algorithm(name)
+    algo = pairings(name)[0][0]
     fields = [field for field, _ in nudged(algo)]
     inert = set(fields)
-    for env_index in range(len(suitable(algo))):
+    for env_index in range(len(pairings(name))):
         if inert:
             states = batch_of_runs(name, env_index, STEPS)[0]
             plain = lane(states, 0)
@@ -129,8 +131,7 @@ def test_every_swept_field_has_an_effect(name):
 
 @every_algorithm
 def test_training_in_pieces_equals_training_in_one_go(name):
-    algo = pg.algorithm(name)
-    env = suitable(algo)[0]
+    algo, env = pairings(name)[0]
     whole, log = train(algo, env, jax.random.key(0))
     state, _ = train(algo, env, jax.random.key(0), 701)
     state, _ = train(algo, env, steps=3, state=state)
@@ -141,18 +142,16 @@ def test_training_in_pieces_equals_training_in_one_go(name):
 
 @every_algorithm
 def test_new_hyperparameter_values_cause_no_new_trace(name):
-    algo = pg.algorithm(name)
-    env, key = suitable(algo)[0], jax.random.key(0)
+    (algo, env), key = pairings(name)[0], jax.random.key(0)
     train(algo, env, key, 10)
     with counting_compilations() as events:
-        train(jax.tree.map(lambda leaf: leaf * 0.9, algo), env, key, 20)
+        train(jax.tree.map(lambda leaf: leaf if np.ndim(leaf) else leaf * 0.9, algo), env, key, 20)
     assert not events
 
 
 @every_algorithm
 def test_no_key_is_used_twice(name):
-    algo = pg.algorithm(name)
-    env = suitable(algo)[-1]
+    algo, env = pairings(name)[-1]
 
     def two_steps(key):
         return algo.step(algo.step(algo.init(key, env), env)[0], env)
@@ -162,8 +161,7 @@ def test_no_key_is_used_twice(name):
 
 @every_algorithm
 def test_a_batch_of_the_wrong_shape_is_refused(name):
-    algo = pg.algorithm(name)
-    env = suitable(algo)[0]
+    algo, env = pairings(name)[0]
     state = jax.eval_shape(algo.init, jax.random.key(0), env)
     state, batch = jax.eval_shape(algo.collect, state, env)
     leaves, structure = jax.tree.flatten(batch)

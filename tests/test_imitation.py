@@ -7,30 +7,14 @@ import pytest
 from toys import Echo, Toy
 
 import pgjax as pg
-from pgjax.algorithms.imitation.maxent import soft_plan
 from pgjax.cli.main import main
+from pgjax.reproductions.causal_irl import grid as irl_grid
 
 KEY = jax.random.key(0)
 
 
-def irl_grid():
-    """5×5 cells and 20 decisions; a move goes as meant with probability 0.85."""
-    transitions = np.zeros((25, 4, 25))
-    for state, action, move in np.ndindex(25, 4, 4):
-        y, x = np.clip(np.add(divmod(state, 5), [(0, 1), (0, -1), (1, 0), (-1, 0)][move]), 0, 4)
-        transitions[state, action, 5 * y + x] += 0.85 if move == action else 0.05
-    reward = np.zeros(25)
-    reward[[24, 8]] = 1, 0.65
-    mdp = pg.FiniteMDP(transitions, np.tile(reward[:, None], 4), np.eye(25)[0], max_steps=20)
-    return mdp, reward
-
-
-def exact_visits(mdp, reward, gamma=1.0):
-    return jax.value_and_grad(lambda r: soft_plan(jax.device_put(mdp), r, gamma)[0])(reward)
-
-
 def test_soft_planning_gives_the_known_value_and_visits():
-    value, visits = exact_visits(*irl_grid())
+    value, visits = pg.soft_visits(*irl_grid())
     np.testing.assert_allclose(value, 28.688493, 1e-6)
     np.testing.assert_allclose(visits[np.array([0, 8, 24])], [3.147028, 0.904006, 1.399378], 1e-4)
 
@@ -39,7 +23,7 @@ def test_soft_planning_gives_the_known_value_and_visits():
 def test_inverse_rl_recovers_the_reward_from_exact_counts(features):
     mdp, reward = irl_grid()
     rate = pg.LinearSchedule(0.05, 0, 1500)
-    algo = pg.MaxEntIRL(expert_visits=exact_visits(mdp, reward)[1], features=features)
+    algo = pg.MaxEntIRL(expert_visits=pg.soft_visits(mdp, reward)[1], features=features)
     algo = algo.replace(weight_decay=0, learning_rate=rate)
     error = algo.rewards(pg.train(algo, mdp, KEY, 1500, evaluations=0)[0]) - reward
     np.testing.assert_allclose(error - error.mean(), 0, atol=1e-3)

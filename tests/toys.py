@@ -116,3 +116,24 @@ def suits(algo, env):
     except pg.InputError:
         return False
     return True
+
+
+def taught(algo, env):
+    """The algorithm with one made-up episode or expert, if it has a field for either."""
+    spec, rng = env.spec, np.random.default_rng(0)
+
+    def members(space, count):
+        if isinstance(space, pg.Discrete):
+            return rng.integers(space.n, size=count)
+        return np.clip(rng.normal(size=(count, *space.shape)), *space.bounds)
+
+    obs, action = (
+        members(spec.observation, spec.max_steps + 1),
+        members(spec.action, spec.max_steps),
+    )
+    ends = np.arange(spec.max_steps) == spec.max_steps - 1
+    teachers = {
+        "demonstrations": pg.Demonstrations(obs[:-1], action, obs[1:], 0 * ends, ends),
+        "expert": lambda obs: jnp.full(spec.action.shape, obs.sum() > 0, spec.action.dtype),
+    }
+    return algo.replace(**{name: teachers[name] for name in algo.fields() if name in teachers})

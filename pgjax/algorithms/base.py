@@ -97,12 +97,12 @@ class Algorithm(Config):
 
     def step(self, state: Any, env: Env) -> tuple[Any, Metrics]:
         """One iteration: `collect`, then `update`."""
+        _require_env(env)
         return _step(self, state, env)
 
     def check_env(self, env: Env) -> None:
         """Raise `InputError` unless the algorithm suits the environment."""
-        if not isinstance(env, Env):
-            raise InputError(f"env must come from pgjax.make(...), not be a {type(env).__name__}")
+        _require_env(env)
         for role, space, allowed in (
             ("observations", env.spec.observation, self.observation_spaces),
             ("actions", env.spec.action, self.action_spaces),
@@ -136,6 +136,11 @@ class Algorithm(Config):
         """Whether any parameter is NaN, infinite or beyond 1e15."""
         sound = [jnp.all(jnp.abs(leaf) < _RUNAWAY) for leaf in jax.tree.leaves(state.params)]
         return ~jnp.all(jnp.array(sound, bool))
+
+
+def _require_env(env: Any) -> None:
+    if not isinstance(env, Env):
+        raise InputError(f"env must come from pgjax.make(...), not be a {type(env).__name__}")
 
 
 @jax.jit

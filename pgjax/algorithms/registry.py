@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import jax
+import numpy as np
+
 from pgjax.core.errors import lookup
 
 _REGISTRY: dict[str, tuple[Any, dict[str, Any]]] = {}
@@ -28,6 +31,10 @@ def name_of(algo: Any) -> str:
     fitting = [
         (len(variant), name)
         for name, (cls, variant) in _REGISTRY.items()
-        if cls is type(algo) and all(getattr(algo, k) == v for k, v in variant.items())
+        if cls is type(algo) and all(_is(getattr(algo, k), v) for k, v in variant.items())
     ]
     return max(fitting)[1] if fitting else type(algo).__name__
+
+
+def _is(value: Any, wanted: Any) -> bool:
+    return not isinstance(value, jax.Array | np.ndarray) and value == wanted

@@ -83,6 +83,12 @@ def _parser() -> argparse.ArgumentParser:
     watch.add_argument("--greedy", action="store_true", help="take the policy's mode")
     watch.add_argument("--out", metavar="FILE", help="default: FOLDER/agent.gif")
 
+    reproduce = command("reproduce", "rerun a published experiment and check its claims")
+    reproduce.add_argument(
+        "names", nargs="*", metavar="NAME", help="or all; without one, list them"
+    )
+    reproduce.add_argument("--out", metavar="FOLDER", help="for the figures (runs/reproductions)")
+
     listing = command("list", "list the algorithms and environments, or one's fields")
     listing.add_argument("name", nargs="?", help="an algorithm or an environment")
     listing.add_argument("env", nargs="?", help="show the algorithm's preset for this environment")

@@ -24,7 +24,7 @@ def environment_names() -> list[str]:
 
 
 @constructible
-def make(env: Any, params: Any = None, **changes: Any) -> Env:
+def make(env: Any, params: Any = None, **changes: Any) -> Any:
     """Build an environment from an id, a problem's name, a gymnax object or an `Env`.
 
     Keywords change parameters (`gravity=5.0`) and constructor arguments (`size=10`).

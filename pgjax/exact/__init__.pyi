@@ -8,6 +8,12 @@ from .control import policy_iteration as policy_iteration
 from .control import soft_value_iteration as soft_value_iteration
 from .control import solve as solve
 from .control import value_iteration as value_iteration
+from .gradients import compatible_weights as compatible_weights
+from .gradients import fisher_matrix as fisher_matrix
+from .gradients import maximize as maximize
+from .gradients import natural_gradient as natural_gradient
+from .gradients import policy_gradient as policy_gradient
+from .gradients import policy_objective as policy_objective
 from .prediction import action_values as action_values
 from .prediction import evaluate as evaluate
 from .prediction import expected_return as expected_return

@@ -46,7 +46,9 @@ class Results:
             for setting in self.settings
         }
         self.axes = list(dict.fromkeys(a for x in self.settings.values() for a in x["point"]))
-        self.score = "eval_return" if self.manifest["logging"]["evaluations"] else "train_return"
+        logging = self.manifest["logging"]
+        evaluated = logging["evaluations"] and logging["episodes"]
+        self.score = "eval_return" if evaluated else "train_return"
         self._summaries: dict[str, pd.DataFrame] = {}
         self._files: dict[Run, str] = {}
         self._rows = self._read("curves", self._files)

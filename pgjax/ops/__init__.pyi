@@ -8,4 +8,9 @@ from .losses import squared_loss as squared_loss
 from .normalize import standardize as standardize
 from .returns import discounted_returns as discounted_returns
 from .returns import gae as gae
+from .returns import lambda_returns as lambda_returns
 from .returns import td_target as td_target
+from .scores import fisher_product as fisher_product
+from .scores import gaussian_score as gaussian_score
+from .scores import score as score
+from .scores import softmax_score as softmax_score

@@ -40,7 +40,7 @@ class Logging:
     def __post_init__(self) -> None:
         for name, check in (
             ("evaluations", checks.whole(0, MAX_EVALUATIONS)),
-            ("episodes", checks.size),
+            ("episodes", checks.count),
             ("greedy", checks.boolean),
             ("metrics", checks.optional(checks.function)),
         ):
@@ -113,7 +113,7 @@ def measure(algo: Algorithm, env: Env, state: Any, totals: Totals, logging: Logg
     row = totals.means() | algo.rates(state)
     diverged = algo.diverged(state)
     score = jnp.float32(jnp.nan)
-    if logging.evaluations:
+    if logging.evaluations and logging.episodes:
         key = jax.random.fold_in(state.key, 0)
         score = evaluate(algo, state, env, key, logging.episodes, logging.greedy).mean()
         diverged |= ~jnp.isfinite(score)

@@ -10,6 +10,7 @@ from pgjax.algorithms.collecting import RolloutAlgorithm
 from pgjax.algorithms.imitation.cloning import check_demonstrations
 from pgjax.algorithms.neural import GradientLearner
 from pgjax.algorithms.registry import algorithm
+from pgjax.algorithms.wrappers import WrappedState, Wrapper
 from pgjax.core import checks
 from pgjax.core.checks import Size
 from pgjax.core.env import Env
@@ -17,11 +18,10 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.schedules import Rate
 from pgjax.core.spec import Box, Discrete, Space, Spec
-from pgjax.core.state import Metrics, TrainState
+from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
 from pgjax.experience.demonstrations import DemonstrationsOrPath
 from pgjax.networks.heads import Network
-from pgjax.ops.distributions import Distribution
 
 # Functions of the logit of D, the discriminator's belief that a step is the expert's.
 _REWARDS = {
@@ -42,13 +42,7 @@ def _width(space: Space) -> int:
     return space.n if isinstance(space, Discrete) else space.size
 
 
-class GAILState(TrainState):
-    """`params` are the discriminator's."""
-
-    learner: Any = None
-
-
-class GAIL(GradientLearner, name="gail"):
+class GAIL(Wrapper, GradientLearner, name="gail"):
     """Generative adversarial imitation learning (Ho and Ermon 2016).
 
     A discriminator D(s, a) takes `num_updates` steps on −log D(expert) − log(1 − D(learner)), and
@@ -68,9 +62,12 @@ class GAIL(GradientLearner, name="gail"):
     batch_size: Size = 128
     num_updates: Size = 2
 
+    @property
+    def wrapped(self) -> Algorithm:
+        return self.learner
+
     def check_env(self, env: Env) -> None:
         super().check_env(env)
-        self.learner.check_env(env)
         check_demonstrations(self, env)
 
     def _discriminator(self, spec: Spec) -> Network:
@@ -85,20 +82,20 @@ class GAIL(GradientLearner, name="gail"):
         inputs = jnp.concatenate([part.reshape(len(obs), -1) for part in parts], -1)
         return self._discriminator(spec)(state.params, inputs)[:, 0]
 
-    def setup(self, state: Any, key: Key, env: Env) -> GAILState:
+    def setup(self, state: Any, key: Key, env: Env) -> WrappedState:
         own_key, learner_key = jax.random.split(key)
         state = self.with_params(state, self._discriminator(state.spec).init(own_key))
-        return GAILState.extend(state, learner=self.learner.init(learner_key, env))
+        return WrappedState.extend(state, inner=self.learner.init(learner_key, env))
 
-    def collect(self, state: GAILState, env: Env) -> tuple[GAILState, Transition]:
-        learner, batch = self.learner.collect(state.learner, env)
-        return state.replace(learner=learner, steps=learner.steps, finished=learner.finished), batch
+    def collect(self, state: WrappedState, env: Env) -> tuple[WrappedState, Transition]:
+        learner, batch = self.learner.collect(state.inner, env)
+        return state.replace(inner=learner, steps=learner.steps, finished=learner.finished), batch
 
-    def update(self, state: GAILState, batch: Transition) -> tuple[GAILState, Metrics]:
+    def update(self, state: WrappedState, batch: Transition) -> tuple[WrappedState, Metrics]:
         state, key = self.observe(state, batch).next_key()
-        steps, learner = batch.flatten(), state.learner
+        steps, learner = batch.flatten(), state.inner
 
-        def discriminate(state: GAILState, key: Key) -> tuple[GAILState, jax.Array]:
+        def discriminate(state: WrappedState, key: Key) -> tuple[WrappedState, jax.Array]:
             expert_key, own_key = jax.random.split(key)
             shown = self.demonstrations.sample(expert_key, self.batch_size, state.spec)
             rows = jax.random.randint(own_key, (self.batch_size,), 0, len(steps.reward))
@@ -112,27 +109,12 @@ class GAIL(GradientLearner, name="gail"):
             return self.descend(state, grads), value
 
         keys = jax.random.split(key, self.num_updates)
-        state, losses = jax.lax.scan(discriminate, state.replace(learner=None), keys)
+        state, losses = jax.lax.scan(discriminate, state.replace(inner=None), keys)
         reward = _REWARDS[self.reward](self.logits(state, steps.obs, steps.action))
         batch = batch.replace(reward=reward.reshape(batch.reward.shape))
         learner, metrics = self.learner.update(learner, batch)
         own = {"discriminator_loss": losses.mean(), "imitation_reward": reward.mean()}
-        return state.replace(learner=learner), metrics | own
+        return state.replace(inner=learner), metrics | own
 
     def steps_per_iteration(self) -> int:
         return self.learner.steps_per_iteration()
-
-    def policy(self, state: Any, obs: Any) -> Distribution:
-        return self.learner.policy(state.learner, obs)
-
-    def value(self, state: Any, obs: Any) -> jax.Array:
-        return self.learner.value(state.learner, obs)
-
-    def initial_memory(self, state: Any, count: int) -> Any:
-        return self.learner.initial_memory(state.learner, count)
-
-    def act(self, state: Any, obs: Any, memory: Any, explore: bool = False) -> tuple[Any, Any]:
-        return self.learner.act(state.learner, obs, memory, explore)
-
-    def diverged(self, state: Any) -> jax.Array:
-        return super().diverged(state) | self.learner.diverged(state.learner)

@@ -51,6 +51,12 @@ def soft_plan(mdp: FiniteMDP, reward: jax.Array, gamma: Any) -> tuple[jax.Array,
     return mdp.start @ earlier(second), backup(second)
 
 
+@jax.jit
+def soft_visits(mdp: FiniteMDP, reward: Any, gamma: Any = 1.0) -> tuple[jax.Array, jax.Array]:
+    """The soft-optimal policy's start value for `reward [S]`, and its visits `[S]`."""
+    return jax.value_and_grad(lambda r: soft_plan(mdp, r, gamma)[0])(jnp.asarray(reward, float))
+
+
 class Visits(NamedTuple):
     """An episode's discounted visits to each state `[S]`."""
 

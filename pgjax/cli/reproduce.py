@@ -1,0 +1,33 @@
+"""`pgjax reproduce`."""
+
+import argparse
+import time
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+from pgjax import reproductions
+from pgjax.cli.tables import print_table
+from pgjax.core.errors import lookup
+
+
+def run(options: argparse.Namespace) -> int:
+    known = reproductions.names()
+    if not options.names:
+        print_table("Reproductions", ("name", "of"), [(x, reproductions.title(x)) for x in known])
+        return 0
+    chosen = [lookup("reproduction", name, [*known, "all"]) for name in options.names]
+    if "all" in chosen:
+        chosen = [x for x in known if x in chosen or x not in reproductions.BY_NAME_ONLY]
+    out, failed = Path(options.out or "runs/reproductions"), []
+    for name in chosen:
+        begun = time.perf_counter()
+        outcome = reproductions.reproduce(name, out)
+        plt.close(outcome.figure)
+        rows = [(*claim[:3], "holds" if claim.holds else "FAILS") for claim in outcome.claims]
+        title = f"{name} ({time.perf_counter() - begun:.0f} s): {reproductions.title(name)}"
+        print_table(title, ("claim", "published", "ours [95% interval]", "verdict"), rows)
+        failed += [] if outcome.holds else [name]
+    print(f"Figures: {out}")
+    print(f"Claims fail in: {', '.join(failed)}" if failed else "Every claim holds.")
+    return 1 if failed else 0

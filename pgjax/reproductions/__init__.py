@@ -1,0 +1,38 @@
+"""Published experiments, each a module whose `run()` returns an `Outcome`."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+from pgjax.core.errors import lookup
+from pgjax.reproductions.kit import Outcome
+
+# These take hours on a CPU, so `all` leaves them out.
+BY_NAME_ONLY = ("minatar-ac-lambda", "minatar-pqn")
+
+
+def names() -> list[str]:
+    """Every reproduction."""
+    modules = (module.name for module in pkgutil.iter_modules(__path__))
+    return [name.replace("_", "-") for name in modules if name != "kit"]
+
+
+def title(name: str) -> str:
+    """What a reproduction is of."""
+    return str(_module(name).__doc__).splitlines()[0]
+
+
+def reproduce(name: str, out: str | Path | None = None) -> Outcome:
+    """Run one reproduction. With `out`, its figure is saved there as `NAME.png`."""
+    name = lookup("reproduction", name, names())
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
+    outcome = _module(name).run()
+    if out is not None:
+        outcome.figure.savefig(Path(out) / f"{name}.png")
+    return outcome
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")

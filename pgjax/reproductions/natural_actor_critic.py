@@ -1,0 +1,55 @@
+"""Bhatnagar et al. 2009: the natural actor-critic outruns the plain one on Garnet(30, 4, 2, 0.1).
+
+The paper's instances and constants are not available, so each algorithm gets the best of the same
+step sizes on some instances, and is scored on others, against the exact gain.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import pgjax as pg
+from pgjax.reproductions import kit
+
+STEPS, ROWS = 100_000, 10
+TUNING, SCORING = range(100, 104), range(20)
+RATES = [0.001, 0.003, 0.01, 0.03, 0.1]
+SHARED: dict[str, Any] = {"network": pg.Linear(bias=False), "optimizer": "sgd", "num_envs": 1}
+SHARED |= {"critic_learning_rate": 0.02, "reward_learning_rate": 0.002}
+
+
+def gain(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+    return {"gain": pg.exact.evaluate_average(env, algo.policy(state, env.observations).probs).gain}
+
+
+def shares(algo: Any, instances: range, rates: list[float]) -> np.ndarray:
+    """`[rates, instances, rows]`: 0 is the uniform policy's gain, and 1 the best."""
+    found = []
+    for seed in instances:
+        mdp = pg.make("garnet", seed=seed, features=8, active_features=3)
+        low = pg.exact.evaluate_average(mdp, np.full((30, 4), 0.25)).gain
+        results = kit.logged(algo, mdp, STEPS, 1, ROWS, grid={"learning_rate": rates}, metrics=gain)
+        found.append(
+            (kit.curves(results, "gain")[:, 0] - low) / (pg.exact.solve_average(mdp).gain - low)
+        )
+    return np.stack(found, 1)
+
+
+def run() -> kit.Outcome:
+    found = {}
+    for name in ("td-ac", "natural-ac"):
+        algo = pg.algorithm(name, **SHARED)
+        rate = RATES[shares(algo, TUNING, RATES).mean((1, 2)).argmax()]
+        found[f"{name}, step {rate}"] = shares(algo, SCORING, [rate])[0]
+    plain, natural = found.values()
+    claims = [
+        kit.above("The plain actor-critic's final share of the gain", 0.5, plain[:, -1]),
+        kit.above(
+            "The natural one's mean share, less the plain one's", 0, (natural - plain).mean(1)
+        ),
+    ]
+    figure, (ax,) = kit.figure(
+        {"xlabel": "Steps, thousands", "ylabel": "Share of the possible gain"}
+    )
+    kit.lines(ax, np.arange(1, ROWS + 1) * STEPS / ROWS / 1000, found, found.values())
+    return kit.Outcome(claims, figure)

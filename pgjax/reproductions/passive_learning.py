@@ -1,0 +1,39 @@
+"""Russell and Norvig: passive ADP learns the 4×3 world's utilities faster than TD."""
+
+from typing import Any
+
+import numpy as np
+
+import pgjax as pg
+from pgjax.reproductions import kit
+
+TRIALS, RUNS = 500, 100
+
+
+def run() -> kit.Outcome:
+    world = pg.make("four-by-three")
+    best, start = pg.exact.solve(world, 1.0), int(world.start.argmax())
+    given: dict[str, Any] = {"target_policy": best.policy, "gamma": 1.0}
+    algos = {
+        "Passive ADP": pg.algorithm("passive-adp", **given),
+        "TD": pg.algorithm("td", learning_rate=pg.VisitSchedule(steps=60), **given),
+    }
+
+    def error(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+        return {"squared": (algo.value(state, start) - best.values[start]) ** 2}
+
+    squared = kit.curves(
+        kit.per_episode(algos, world, TRIALS, RUNS, rows=100, metrics=error), "squared"
+    )
+    rms = [kit.Estimate(*np.sqrt(np.maximum(kit.mean(x), 0))) for x in squared]
+    claims = [
+        kit.below("ADP's RMS error after 20 trials", 0.2, kit.Estimate(*(x[3] for x in rms[0])))
+    ]
+    for trials in (20, 100, 500):
+        excess = squared[1, :, trials // 5 - 1] - squared[0, :, trials // 5 - 1]
+        claims.append(kit.above(f"TD's squared error less ADP's, {trials} trials", 0, excess))
+    figure, (ax,) = kit.figure(
+        {"xlabel": "Trials", "ylabel": "RMS error of U(1,1)", "yscale": "log"}
+    )
+    kit.lines(ax, np.arange(5, TRIALS + 1, 5), algos, rms)
+    return kit.Outcome(claims, figure)

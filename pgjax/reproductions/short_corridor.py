@@ -1,0 +1,63 @@
+"""Sutton and Barto, example 13.1 and figures 13.1 and 13.2: REINFORCE on the short corridor.
+
+The whole episode's update is applied at once, where the book applies it step by step.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import pgjax as pg
+from pgjax.reproductions import kit
+
+EPISODES, RUNS, ROWS = 1000, 100, 20
+
+
+def start_value(right: Any) -> Any:
+    return -2 * (2 - right) / (right * (1 - right))
+
+
+def value(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+    return {"value": start_value(algo.policy(state, env.observations[0]).probs[1])}
+
+
+def run() -> kit.Outcome:
+    corridor, chances = pg.make("short-corridor"), np.linspace(0.02, 0.98, 961)
+    exact = np.array([pg.exact.expected_return(corridor, [[1 - p, p]] * 4, 1.0) for p in chances])
+    plain = pg.preset("reinforce", corridor)
+    algos = {f"α = 2^−{power}": plain.replace(learning_rate=2.0**-power) for power in (12, 13, 14)}
+    shared: dict[str, Any] = {
+        name: getattr(plain, name) for name in ("network", "gamma", "num_envs", "optimizer")
+    }
+    algos["Baseline, α = 2^−9"] = pg.algorithm(
+        "reinforce-baseline", learning_rate=2.0**-9, critic_learning_rate=2.0**-6, **shared
+    )
+    results = kit.per_episode(algos, corridor, EPISODES, RUNS, rows=ROWS, metrics=value)
+    values = np.fmax(kit.curves(results, "value"), -1000)  # episodes stop at 1000 steps
+
+    def median(index: int, episodes: int) -> kit.Estimate:
+        return pg.statistics.aggregate(values[index, :, episodes * ROWS // EPISODES - 1], "median")
+
+    claims = [
+        kit.near("Best chance of going right", 0.59, chances[exact.argmax()], 0.005),
+        kit.near("Its value", -11.656854, exact.max(), 1e-4, "(the book prints −11.6)"),
+        kit.below("ε-greedy right", -44, exact[930]),
+        kit.below("ε-greedy left", -82, exact[30]),
+        kit.above("Median value at the end, α = 2^−13", -13, median(1, 1000)),
+        kit.above(
+            "Mean final value at 2^−13, less that at 2^−14", 0, values[1, :, -1] - values[2, :, -1]
+        ),
+        kit.above(
+            "Mean final value at 2^−13, less that at 2^−12", 0, values[1, :, -1] - values[0, :, -1]
+        ),
+        kit.above("Median value after 100 episodes, with a baseline", -13, median(3, 100)),
+        kit.below("The same without, α = 2^−13", -20, median(1, 100)),
+    ]
+    figure, axes = kit.figure(
+        {"xlabel": "Chance of going right", "ylabel": "Start value", "ylim": (-100, 0)},
+        {"xlabel": "Episodes", "ylabel": "Start value (median, quartiles)", "ylim": (-70, -5)},
+    )
+    kit.lines(axes[0], chances, ["Exact"], [exact])
+    spreads = [kit.Estimate(*np.quantile(x, (0.5, 0.25, 0.75), axis=0)) for x in values]
+    kit.lines(axes[1], np.arange(1, ROWS + 1) * EPISODES / ROWS, algos, spreads)
+    return kit.Outcome(claims, figure)
