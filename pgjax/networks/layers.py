@@ -12,7 +12,7 @@ _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
-_FEW_ROWS = 16
+_FEW_ROWS = 12
 
 
 def _on_cpu() -> bool:
@@ -28,7 +28,7 @@ def _polynomial(coefficients: tuple[float, ...], x: jax.Array) -> Any:
 
 @jax.custom_jvp
 def _rational_tanh(x: jax.Array) -> jax.Array:
-    x = jax.lax.clamp(-8.0, x, 8.0)
+    x = jax.lax.clamp(jnp.float32(-8), x, jnp.float32(8))
     return x * _polynomial(_NUMERATOR, x * x) / _polynomial(_DENOMINATOR, x * x)
 
 

@@ -139,9 +139,7 @@ class Program:
         key = width, device, vectorize
         if key not in self._compiled:
             self.require_memory(device)
-            small = [
-                not vectorize and self.is_small and fits_one_kernel(t.jaxpr) for t in self._traces
-            ]
+            small = [not vectorize and fits_one_kernel(trace.jaxpr) for trace in self._traces]
 
             def widened(x: Any) -> Any:
                 return jax.ShapeDtypeStruct((width, *x.shape), x.dtype)
