@@ -15,7 +15,7 @@ from pgjax.core.text import parsed
 def main(name: str) -> None:
     workload = WORKLOADS[name]
     algo = pg.algorithm(workload.algorithm, **{k: parsed(v) for k, v in workload.pgjax.items()})
-    env = pg.make(workload.env)
+    env = pg.make(workload.env, time_limit_terminates=True)  # as Rejax has it
 
     # The budget is not part of the program, so a sweep of one step does all the compiling.
     begun = time.perf_counter()

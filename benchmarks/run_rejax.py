@@ -41,8 +41,16 @@ def main(name: str) -> None:
         algo = algo.replace(agent=agent)
     keys = jax.random.split(jax.random.PRNGKey(0), workload.seeds)
 
+    def train_one(key: jax.Array) -> object:
+        state = algo.init_state(key)
+        if workload.algorithm == "ppo" and name in WORKLOADS:
+            # pgjax starts the policy's last layer at a hundredth of the usual scale.
+            head = state.actor_ts.params["params"]["action_logits"]
+            head["kernel"] *= 0.01
+        return algo.train(train_state=state)
+
     begun = time.perf_counter()
-    train = jax.jit(jax.vmap(algo.train)).lower(keys).compile()
+    train = jax.jit(jax.vmap(train_one)).lower(keys).compile()
     compiled = time.perf_counter()
     states, _ = jax.block_until_ready(train(keys))
     result = {

@@ -32,7 +32,7 @@ def run() -> kit.Outcome:
             "The best greedy policy's value",
             0.543,
             value[1, :, -1].max(),
-            "(0.542 if stuck on one side)",
+            "(0.542 if stuck)",
         ),
     ]
     figure, (ax,) = kit.figure({"xlabel": "Steps, thousands", "ylabel": "Exact start value"})
