@@ -24,7 +24,7 @@ class Row(NamedTuple):
     algorithm: str
     bar: float
     within: int
-    """The most steps that the preset may take."""
+    """The most steps allowed; a longer preset is stopped there."""
     published: str
     protocol: str
 
@@ -58,7 +58,8 @@ ROWS = [
 
 def measure(row: Row, folder: Path) -> tuple[str, bool]:
     """The row of the table, and whether it meets its bar."""
-    steps, is_minatar = pg.preset_steps(row.algorithm, row.env), row.env.endswith("-MinAtar")
+    steps = min(pg.preset_steps(row.algorithm, row.env), row.within)
+    is_minatar = row.env.endswith("-MinAtar")
     seeds, out = 3 if is_minatar else 16, folder / f"{row.algorithm}-{row.env}"
     results = pg.sweep(row.algorithm, row.env, steps, seeds, evaluations=1, episodes=128, out=out)
     summary = results.summary().iloc[0]
@@ -67,7 +68,7 @@ def measure(row: Row, folder: Path) -> tuple[str, bool]:
         spread = ", ".join(f"{x:.1f}" for x in results.scores()["score"])
     else:
         score, spread = summary["iqm"], f"{summary['iqm_low']:.1f} to {summary['iqm_high']:.1f}"
-    met = bool(score >= row.bar and steps <= row.within and not summary["diverged"])
+    met = bool(score >= row.bar and not summary["diverged"])
     diverged = f", {summary['diverged']} diverged" if summary["diverged"] else ""
     cells = (
         f"{steps / 1000:,g}k",
