@@ -21,7 +21,12 @@ def memory(out: str | None) -> None:
 
 def playground(out: str | None) -> None:
     curves = pg.sweep(
-        "ppo", Playground("CartpoleBalance"), seeds=2, evaluations=4, episodes=4, out=out
+        "ppo",
+        Playground("CartpoleBalance", max_steps=200, action_repeat=5),
+        seeds=2,
+        evaluations=4,
+        episodes=4,
+        out=out,
     )
     columns = ["seed", "step", "train_return", "eval_return"]
     print(curves.to_dataframe()[columns].to_string(index=False))

@@ -10,7 +10,7 @@ from toys import OneState
 import pgjax as pg
 from pgjax.algorithms.actor_critic.recurrent import RecurrentPPO
 from pgjax.networks.recurrent import GRU
-from pgjax.reporting.watch import watch
+from pgjax.reporting.watch import _record
 
 KEY = jax.random.key(0)
 SMALL = RecurrentPPO(network=pg.MLP((16,)), memory_size=8, num_steps=20, gamma=0.9)
@@ -61,7 +61,7 @@ def test_replaying_a_rollout_with_resets_reproduces_its_log_probabilities_and_va
         algo.update(state, batch.replace(memory=batch.memory[0]))
 
 
-def test_it_solves_a_memory_task_and_fails_without_its_memory(tmp_path):
+def test_it_solves_a_memory_task_and_fails_without_its_memory():
     env = pg.make("MemoryChain-bsuite")
     algo = pg.preset("recurrent-ppo", env)
     state, _ = pg.train(algo, env, KEY, pg.preset_steps(algo.name, env), evaluations=0)
@@ -70,8 +70,10 @@ def test_it_solves_a_memory_task_and_fails_without_its_memory(tmp_path):
     core = forgetful["actor"]["core"]
     core["kernel"], core["bias"] = 0 * core["kernel"], core["bias"].at[8:16].set(-1e3)
     assert abs(pg.evaluate(algo, state.replace(params=forgetful), env, KEY).mean()) < 0.3
-    keys = jax.random.split(KEY, 8)
-    assert all(watch(algo, state, env, tmp_path / "a.gif", key, greedy=True) == 1 for key in keys)
+    # The task has no picture, so this is the half of `watch` that plays.
+    for key in jax.random.split(KEY, 8):
+        *_, done, returns = _record(algo, state, env, key, 8, True)
+        assert returns[done.argmax()] == 1
 
 
 def test_a_time_limit_keeps_the_bootstrap():
