@@ -13,6 +13,7 @@ from .algorithms.actor_critic.td import ForwardActorCritic as ForwardActorCritic
 from .algorithms.actor_critic.td import LSTDActorCritic as LSTDActorCritic
 from .algorithms.actor_critic.td import TDActorCritic as TDActorCritic
 from .algorithms.actor_critic.td3 import TD3 as TD3
+from .algorithms.actor_critic.textbook import ActorCritic as ActorCritic
 from .algorithms.actor_critic.trpo import NPG as NPG
 from .algorithms.actor_critic.trpo import TRPO as TRPO
 from .algorithms.agents import load_agent as load_agent
@@ -42,6 +43,7 @@ from .algorithms.policy_gradient.reinforce import ReinforceBaseline as Reinforce
 from .algorithms.registry import algorithm as algorithm
 from .algorithms.registry import algorithm_names as algorithm_names
 from .algorithms.registry import register as register
+from .algorithms.search.base import PolicySearch as PolicySearch
 from .algorithms.search.cem import CEM as CEM
 from .algorithms.search.genetic import Genetic as Genetic
 from .algorithms.search.hill_climbing import HillClimbing as HillClimbing
@@ -84,6 +86,7 @@ from .envs.finite import FiniteMDP as FiniteMDP
 from .envs.gridworld import gridworld as gridworld
 from .envs.make import environment_names as environment_names
 from .envs.make import make as make
+from .envs.playground import Playground as Playground
 from .envs.problems.changing import ChangingMDP as ChangingMDP
 from .envs.problems.routing import direct_distance_baseline as direct_distance_baseline
 from .envs.registry import problem as problem
@@ -105,8 +108,10 @@ from .networks.torsos import CNN as CNN
 from .networks.torsos import MLP as MLP
 from .networks.torsos import Linear as Linear
 from .ops.distributions import Categorical as Categorical
+from .ops.distributions import Deterministic as Deterministic
 from .ops.distributions import EpsilonGreedy as EpsilonGreedy
 from .ops.distributions import Gaussian as Gaussian
+from .ops.distributions import SquashedGaussian as SquashedGaussian
 from .reporting.report import report as report
 from .reporting.watch import watch as watch
 from .reproductions import reproduce as reproduce

@@ -9,6 +9,7 @@ import pgjax.envs.problems  # noqa: F401  (registers their names)
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.text import constructible
+from pgjax.envs.playground import TASKS, Playground
 from pgjax.envs.registry import build, problem_names
 
 
@@ -20,7 +21,7 @@ def _gymnax_adapter() -> Any:
 
 def environment_names() -> list[str]:
     """Every id that `make` knows."""
-    return _gymnax_adapter().registered_ids() + problem_names()
+    return _gymnax_adapter().registered_ids() + problem_names() + list(TASKS)
 
 
 @constructible
@@ -36,6 +37,8 @@ def make(env: Any, params: Any = None, **changes: Any) -> Any:
         env, params = env
     if isinstance(env, str):
         env = env if env in problem_names() else lookup("environment", env, environment_names())
+        if env in TASKS:
+            return Playground(env).with_params(**changes)
         if env in problem_names():
             if params is not None:
                 raise InputError(f"params is for gymnax; give {env} its options as keywords")

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 
 from pgjax.algorithms.collecting import RolloutAlgorithm
@@ -15,6 +16,7 @@ from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
 from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
+from pgjax.experience.episodes import count_episodes
 from pgjax.experience.rollout import next_values
 from pgjax.ops import losses
 from pgjax.ops.distributions import Distribution
@@ -76,6 +78,18 @@ class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
         advantage = gae(batch.reward, value, next_value, *ends, self.gamma, self.gae_lambda)
         policy = PolicySample(batch.obs, batch.action, batch.log_prob, advantage)
         return Samples(policy, value, advantage + value, self.gamma ** batch.episode_time())
+
+    def gradient(self, state: Any, episodes: Transition) -> Any:
+        _, batch = self.prepare(state, self.check_batch(state, episodes))
+        batch = batch if batch.valid is not None else batch.replace(valid=jnp.ones_like(batch.done))
+        samples = self.samples(state, batch)
+        weights = batch.valid.ravel() * (samples.discount if self.discount_gradient else 1.0)
+
+        def gain(params: Any) -> jax.Array:
+            policy = self.actor(state.spec)(params, samples.policy.obs)
+            return -jnp.sum(weights * self.loss(policy, samples.policy, self))
+
+        return optax.tree.scale(1 / count_episodes(batch), jax.grad(gain)(state.params["actor"]))
 
     def value_loss(self, value: jax.Array, samples: Samples) -> jax.Array:
         """The critic's loss for each sample."""

@@ -83,6 +83,9 @@ class RecurrentPPO(_Queries, PPO, name="recurrent-ppo"):
         super().validate()
         self._check_split(self.num_envs, "num_envs")
 
+    def gradient(self, state: Any, episodes: Transition) -> Any:
+        raise InputError(f"{self.name} has no gradient method; give an estimator")
+
     def core(self, spec: Spec) -> GRU:
         """The torso and the GRU."""
         return GRU(self.network, spec.observation, self.memory_size)

@@ -12,7 +12,6 @@ from pgjax.core.errors import InputError
 from pgjax.core.schedules import Rate, value_at
 from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
-from pgjax.experience.episodes import count_episodes
 from pgjax.ops.control import in_any_run
 from pgjax.ops.losses import probability_ratio
 from pgjax.ops.normalize import standardize
@@ -57,18 +56,6 @@ class NPG(GAEActorCritic, name="npg"):
 
     def with_params(self, state: Any, params: Any) -> Any:
         return super().with_params(state, params["critic"]).replace(params=params)
-
-    def gradient(self, state: Any, episodes: Transition) -> Any:
-        _, batch = self.prepare(state, self.check_batch(state, episodes))
-        batch = batch if batch.valid is not None else batch.replace(valid=jnp.ones_like(batch.done))
-        samples = self.samples(state, batch)
-        weights = batch.valid.ravel() * (samples.discount if self.discount_gradient else 1.0)
-
-        def gain(params: Any) -> jax.Array:
-            policy = self.actor(state.spec)(params, samples.policy.obs)
-            return -jnp.sum(weights * self.loss(policy, samples.policy, self))
-
-        return optax.tree.scale(1 / count_episodes(batch), jax.grad(gain)(state.params["actor"]))
 
     def step_share(self, state: Any, samples: Samples, full_step: Any) -> Any:
         """How much of the step to take."""
