@@ -12,6 +12,8 @@ from toys import taught
 
 import pgjax as pg
 from pgjax.cli.main import main
+from pgjax.envs.playground import TASKS
+from pgjax.experiments.presets import tables
 
 TRAIN = ["train", "Q_Learning", "frozenlake-misc", "--seeds", "2"]
 
@@ -108,10 +110,8 @@ def test_the_command_fills_the_compilation_cache(tmp_path):
 
 
 def test_every_preset_builds_and_suits_its_environment():
-    from pgjax.experiments.presets import tables
-
     for name in pg.algorithm_names():
-        for env in tables(name):
+        for env in set(tables(name)) - set(TASKS):  # those need the playground extra
             assert pg.make(env).name == env and pg.preset(name, env).name == name
             taught(pg.preset(name, env), pg.make(env)).check_env(pg.make(env))
 

@@ -1,16 +1,31 @@
 """Sutton and Barto, example 13.1 and figures 13.1 and 13.2: REINFORCE on the short corridor.
 
-The whole episode's update is applied at once, where the book applies it step by step.
+The book moves θ after every step of an episode. That is what makes a few runs collapse at α = 2^−12:
+with pgjax's one update an episode, none does. The baseline's runs use pgjax's update.
 """
 
 from typing import Any
 
+import jax
 import numpy as np
 
 import pgjax as pg
 from pgjax.reproductions import kit
 
 EPISODES, RUNS, ROWS = 1000, 100, 20
+
+
+class Stepwise(pg.Reinforce):
+    """θ += α G_t ∇log π(a_t|s_t) for each step in turn, with the θ that the last one left."""
+
+    def update(self, state: Any, batch: pg.Transition) -> tuple[Any, dict[str, Any]]:
+        returns = pg.ops.discounted_returns(batch.reward, batch.done, self.gamma)
+
+        def learn(t: jax.Array, state: Any) -> Any:
+            score = pg.ops.score(self.policy, state, batch.obs[t, 0], batch.action[t, 0])
+            return self.descend(state, {"actor": jax.tree.map(lambda x: -returns[t, 0] * x, score)})
+
+        return jax.lax.fori_loop(0, batch.valid.sum(), learn, state), {}
 
 
 def start_value(right: Any) -> Any:
@@ -24,7 +39,7 @@ def value(algo: Any, state: Any, env: Any) -> dict[str, Any]:
 def run() -> kit.Outcome:
     corridor, chances = pg.make("short-corridor"), np.linspace(0.02, 0.98, 961)
     exact = np.array([pg.exact.expected_return(corridor, [[1 - p, p]] * 4, 1.0) for p in chances])
-    plain = pg.preset("reinforce", corridor)
+    plain = Stepwise(**pg.preset("reinforce", corridor).fields())
     algos = {f"α = 2^−{power}": plain.replace(learning_rate=2.0**-power) for power in (12, 13, 14)}
     shared: dict[str, Any] = {
         name: getattr(plain, name) for name in ("network", "gamma", "num_envs", "optimizer")

@@ -1,5 +1,6 @@
 """Behaviour cloning, and DAgger, which clones on the states that the learner itself reaches."""
 
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -124,6 +125,11 @@ class _Mixture(NamedTuple):
         """A point mass mixed with a density has none, and nothing here needs it."""
 
 
+@functools.lru_cache(maxsize=64)
+def _action_shape(expert: Any, obs: jax.ShapeDtypeStruct) -> tuple[int, ...]:
+    return jax.eval_shape(expert, obs).shape
+
+
 class DAggerState(TrainState):
     labelled: Any = None
 
@@ -151,7 +157,7 @@ class DAgger(_Cloner, RolloutAlgorithm, name="dagger"):
             spaces = [f"{x.spec.observation} to {x.spec.action}" for x in (expert.env, env)]
             if spaces[0] != spaces[1]:
                 raise InputError("expert maps {}, but the environment needs {}".format(*spaces))
-        elif (shape := jax.eval_shape(expert, obs).shape) != env.spec.action.shape:
+        elif (shape := _action_shape(expert, obs)) != env.spec.action.shape:
             raise InputError(f"expert gives actions of shape {shape}, not {env.spec.action.shape}")
 
     def setup(self, state: Any, key: Key, env: Env) -> DAggerState:
