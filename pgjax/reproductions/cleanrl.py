@@ -55,4 +55,5 @@ def run() -> kit.Outcome:
     for ax, by_name in zip(axes, returns.swapaxes(0, 1), strict=True):
         spreads = [kit.Estimate(x.mean(0), x.min(0), x.max(0)) for x in by_name]
         kit.lines(ax, np.arange(1, ROWS + 1) * STEPS / ROWS / 1000, PUBLISHED, spreads)
+    axes[-1].set_ylim(-205, -100)
     return kit.Outcome(claims, figure)
