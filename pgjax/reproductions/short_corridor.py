@@ -1,6 +1,6 @@
 """Sutton and Barto, example 13.1 and figures 13.1 and 13.2: REINFORCE on the short corridor.
 
-The book moves θ after every step of an episode. That is what makes a few runs collapse at α = 2^−12:
+The book moves θ after every step of an episode. That makes a few runs collapse at α = 2^−12:
 with pgjax's one update an episode, none does. The baseline's runs use pgjax's update.
 """
 
