@@ -9,7 +9,7 @@ import jax
 from pgjax.ops.kernels import as_one_kernel
 
 # Runs already occupy every core, so splitting one small operation among threads only adds waits.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_CPU_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # A single kernel cannot call the matrix library.
 _KERNEL_OPTIONS = _CPU_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
 
