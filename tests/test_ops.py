@@ -82,6 +82,11 @@ def test_distributions_agree_with_distrax(kind):
         np.testing.assert_allclose((draws[..., None] == range(4)).mean(0), theirs.probs, atol=0.015)
 
 
+def test_an_action_outside_the_space_is_impossible():
+    log_prob = pg.Categorical(jnp.zeros(2)).log_prob(np.array([-1, 1, 2]))
+    np.testing.assert_allclose(log_prob, [-np.inf, np.log(0.5), -np.inf])
+
+
 def test_running_moments_equal_numpy_on_everything_seen():
     data, valid = 3 + 2 * normal(0, 5, 7, 4, 2), normal(1, 5, 7, 4) > -0.5
     moments = Moments.empty((2,))

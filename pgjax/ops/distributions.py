@@ -43,7 +43,9 @@ class _OverIndices(struct.PyTreeNode):
         return jnp.exp(self.log_probs)
 
     def log_prob(self, action: Any) -> jax.Array:
-        return select(self.log_probs, action)
+        log_probs, action = self.log_probs, jnp.asarray(action)
+        is_member = (action >= 0) & (action < log_probs.shape[-1])
+        return jnp.where(is_member, select(log_probs, action), -jnp.inf)
 
     def entropy(self) -> jax.Array:
         probs = self.probs
