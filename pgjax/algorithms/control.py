@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from pgjax.algorithms.temporal import OptionalFraction, TDLearner, TraceLearner
+from pgjax.algorithms.temporal import TDLearner, TraceLearner
 from pgjax.algorithms.visits import Explorer
+from pgjax.core.checks import OptionalFraction
 from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
@@ -85,7 +86,7 @@ class SarsaRule(ActionValues, TraceLearner):
         return error if state.average_reward is None else error - state.average_reward
 
     def after_step(self, state: Any, error: jax.Array) -> Any:
-        if state.average_reward is None:
+        if self.reward_learning_rate is None:
             return state
         return state.replace(
             average_reward=state.average_reward + self.reward_learning_rate * error

@@ -10,19 +10,17 @@ import jax.numpy as jnp
 from pgjax.algorithms.collecting import RolloutAlgorithm
 from pgjax.algorithms.visits import VisitCounter, VisitSchedule
 from pgjax.core import checks
-from pgjax.core.checks import Finite
+from pgjax.core.checks import Finite, OptionalFraction
 from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.schedules import Probability, value_at
 from pgjax.core.spec import Discrete, Spec, batch_shape
 from pgjax.core.state import Metrics, TrainState
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, flattened
 from pgjax.networks.bases import Basis, Table
 from pgjax.ops.returns import td_target
 from pgjax.ops.rows import row, snapshot, with_row
 from pgjax.ops.traces import TRACES, true_online_change
-
-OptionalFraction = Annotated[Any, checks.optional(checks.fraction)]
 
 
 class TableState(TrainState):
@@ -50,7 +48,7 @@ def in_order(
         nothing = jnp.zeros_like(jax.eval_shape(learn, state, *inputs)[1])
         return jax.lax.cond(inputs[0].valid, learn, lambda s, *_: (s, nothing), state, *inputs)
 
-    steps = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (batch, *others))
+    steps = flattened((batch, *others))
     state, numbers = jax.lax.scan(one, state, steps)
     count = len(numbers) if batch.valid is None else batch.valid.sum()
     return state, jnp.abs(numbers).sum(0) / count
@@ -195,6 +193,7 @@ class TraceLearner(TDLearner):
     def _follow_trace(
         self, state: Any, step: Transition, column: jax.Array, error: jax.Array, ratio: Any
     ) -> Any:
+        assert self.td_lambda is not None
         trace, old_value = (row(x, column) for x in state.traces)
         rate, entry = self.rate(state, step.obs, step.action), self.entry(state.spec, step.action)
         x = self.basis(state.spec).add(jnp.zeros_like(trace), step.obs, entry.astype(trace.dtype))

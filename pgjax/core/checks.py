@@ -120,6 +120,7 @@ Fraction = Annotated[float, fraction]
 NonNegative = Annotated[float, non_negative]
 Positive = Annotated[float, positive]
 OptionalPositive = Annotated[float | None, optional(positive)]
+OptionalFraction = Annotated[float | None, optional(fraction)]
 # Integers fix shapes and loop lengths, so each value has its own compiled program.
 Size = Annotated[int, size]
 Count = Annotated[int, count]

@@ -11,6 +11,11 @@ from pgjax.core.errors import InputError
 from pgjax.core.spec import Discrete, Spec, batch_shape
 
 
+def flattened(tree: Any) -> Any:
+    """Merge the axes `[time, envs]` of every array into one."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
 class Transition(struct.PyTreeNode):
     """Steps of experience. Every field's leading axes are `[time, envs]`, or `[time]`.
 
@@ -41,7 +46,7 @@ class Transition(struct.PyTreeNode):
 
     def flatten(self) -> "Transition":
         """Merge the axes `[time, envs]` into one."""
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), self)
+        return flattened(self)
 
     def episode_time(self) -> jax.Array:
         """`time` or, where it was not recorded, the count since the batch or the episode began."""

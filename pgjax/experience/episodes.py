@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.state import Finished, Running
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, flattened
 from pgjax.experience.rollout import Actor, act_once, begin
 from pgjax.ops.control import in_any_run
 from pgjax.ops.returns import discounted_sum
@@ -113,7 +113,7 @@ def sum_over_valid(function: Callable[[Any, jax.Array], Any], rows: Any, valid: 
 
     @jax.jit  # traced once, for both the shapes and the loop
     def block_total(*block: Any) -> Any:
-        return function(*jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), block))
+        return function(*flattened(block))
 
     def add_block(total: Any, block: Any, mask: jax.Array, _: jax.Array) -> Any:
         return jax.tree.map(jnp.add, total, block_total(block, mask))

@@ -15,7 +15,7 @@ from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
 from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, flattened
 from pgjax.experience.episodes import count_episodes
 from pgjax.experience.rollout import next_values
 from pgjax.ops import losses
@@ -33,11 +33,6 @@ class Samples(struct.PyTreeNode):
     target: jax.Array
     discount: jax.Array
     """γ^t, where t counts from the start of the episode."""
-
-
-def flattened(tree: Any) -> Any:
-    """Merge the axes `[time, envs]` of every array into one."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
 class GAEActorCritic(PolicyLearner, RolloutAlgorithm):

@@ -11,10 +11,9 @@ from pgjax.algorithms.actor_critic.textbook import (
     ActorView,
     CriticView,
     Errors,
-    OptionalFraction,
 )
 from pgjax.algorithms.actor_critic.views import Learner
-from pgjax.core.checks import OptionalPositive, Size
+from pgjax.core.checks import OptionalFraction, OptionalPositive, Size
 from pgjax.core.errors import InputError
 from pgjax.core.schedules import Rate
 from pgjax.core.transition import Transition

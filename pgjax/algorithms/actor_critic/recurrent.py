@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from pgjax.algorithms.actor_critic.gae import Samples, flattened
+from pgjax.algorithms.actor_critic.gae import Samples
 from pgjax.algorithms.actor_critic.ppo import PPO
 from pgjax.core.checks import Size
 from pgjax.core.env import Env
@@ -15,7 +15,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.spec import Box, Spec, batch_shape
 from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, flattened
 from pgjax.networks.heads import Network, PolicyNetwork
 from pgjax.networks.recurrent import GRU
 from pgjax.networks.torsos import MLP, Torso

@@ -10,10 +10,9 @@ from pgjax.algorithms.actor_critic.textbook import (
     ActorView,
     CriticView,
     Errors,
-    OptionalFraction,
 )
 from pgjax.algorithms.actor_critic.views import Learner
-from pgjax.core.checks import OptionalPositive
+from pgjax.core.checks import OptionalFraction, OptionalPositive
 from pgjax.core.schedules import Rate
 from pgjax.core.transition import Transition
 from pgjax.networks.torsos import Linear, OptionalTorso

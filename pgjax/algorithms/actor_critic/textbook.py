@@ -13,7 +13,7 @@ from pgjax.algorithms.base import play_agent
 from pgjax.algorithms.collecting import RolloutAlgorithm, counted
 from pgjax.algorithms.neural import CriticLearner
 from pgjax.core import checks, schedules
-from pgjax.core.checks import NonNegative, OptionalPositive
+from pgjax.core.checks import NonNegative, OptionalFraction, OptionalPositive
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
@@ -23,7 +23,6 @@ from pgjax.core.transition import Transition, conform
 from pgjax.experience.episodes import count_episodes, fold_over_valid, map_over_valid
 from pgjax.networks.torsos import MLP, Linear, Torso
 
-OptionalFraction = Annotated[float | None, checks.optional(checks.fraction)]
 ActorView = Annotated[str, checks.one_of("backward", "forward")]
 CriticView = Annotated[str, checks.one_of("backward", "forward", "least-squares")]
 Errors = dict[str, jax.Array]

@@ -2,8 +2,7 @@
 
 from pgjax.algorithms.control import SarsaRule
 from pgjax.algorithms.registry import register
-from pgjax.algorithms.temporal import OptionalFraction
-from pgjax.core.checks import Fraction
+from pgjax.core.checks import Fraction, OptionalFraction
 
 
 class Sarsa(SarsaRule, name="sarsa"):
