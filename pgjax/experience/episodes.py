@@ -12,6 +12,7 @@ from pgjax.core.state import Finished, Running
 from pgjax.core.transition import Transition, flattened
 from pgjax.experience.rollout import Actor, act_once, begin
 from pgjax.ops.control import in_any_run
+from pgjax.ops.kernels import call_fused
 from pgjax.ops.returns import discounted_sum
 
 _BLOCK_STEPS = 32
@@ -71,10 +72,12 @@ def play(
     if record:
         row = jax.eval_shape(advance, *start)[1]
         batch = jax.tree.map(lambda x: jnp.zeros((max_steps, *x.shape), x.dtype), row)
-    empty = Episodes(running.returns, running.lengths, batch)
-    return jax.lax.while_loop(lambda carry: in_any_run(carry[2].any()), one_step, (*start, empty))[
-        3
-    ]
+    first = *start, Episodes(running.returns, running.lengths, batch)
+
+    def unfinished(carry: Any) -> jax.Array:
+        return in_any_run(carry[2].any())
+
+    return call_fused(lambda: jax.lax.while_loop(unfinished, one_step, first)[3])
 
 
 def fold_over_valid(

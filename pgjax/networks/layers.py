@@ -12,7 +12,6 @@ _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
-_FEW_ROWS = 12
 
 
 def _on_cpu() -> bool:
@@ -68,6 +67,18 @@ def _affine_of_few_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arra
     return _affine_of_few(*primals), change
 
 
+@jax.custom_jvp
+def _narrowing_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return x @ kernel
+
+
+@_narrowing_product.defjvp
+def _narrowing_product_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (x, kernel), (dx, dkernel) = primals, tangents
+    # The kernel's gradient is then (dyᵀx)ᵀ: the matrix library is slow to pack a wide xᵀ.
+    return x @ kernel, x @ jax.lax.optimization_barrier(dkernel.T).T + dx @ kernel
+
+
 def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
     """x @ kernel + bias, for `x [B, inputs]`."""
     inputs, outputs = kernel.shape
@@ -78,9 +89,8 @@ def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
         return jnp.stack([x @ kernel[:, column] for column in range(outputs)], -1) + bias
     if inputs <= _FEW_INPUTS:
         return _affine_of_few(x, kernel, bias)
-    if len(x) <= _FEW_ROWS:
-        # Without a matrix product, a rollout of a few environments can be one kernel.
-        return jnp.stack([row @ kernel for row in x]) + bias
+    if inputs >= 4 * outputs:
+        return _narrowing_product(x, kernel) + bias
     return x @ kernel + bias
 
 

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +24,27 @@ def equations(jaxpr: Any) -> Iterator[Any]:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
             yield from equations(inner)
+
+
+def replaced(jaxpr: Any, substitute: Callable[[Any], Any]) -> Any:
+    """The program with each equation swapped for the function `substitute(equation)`, if any."""
+
+    def inside(param: Any) -> Any:
+        if isinstance(param, core.Jaxpr):
+            return replaced(param, substitute)
+        if isinstance(param, core.ClosedJaxpr):
+            return param.replace(jaxpr=inside(param.jaxpr))
+        return tuple(map(inside, param)) if type(param) is tuple else param
+
+    def swapped(equation: Any) -> Any:
+        if function := substitute(equation):
+            (call,) = jax.make_jaxpr(jax.jit(function))(*(var.aval for var in equation.invars)).eqns
+            return call.replace(invars=equation.invars, outvars=equation.outvars)
+        return equation.replace(params={k: inside(x) for k, x in equation.params.items()})
+
+    if not any(map(substitute, equations(jaxpr))):
+        return jaxpr  # the same object, whose lowering JAX may have cached
+    return jaxpr.replace(eqns=list(map(swapped, jaxpr.eqns)))
 
 
 def multiplications(equation: Any) -> int:

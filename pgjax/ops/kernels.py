@@ -5,6 +5,7 @@ of a table update or of a small environment's step. The request is a hint on a c
 that XLA puts on its own smallest loops, and it changes no result beyond rounding.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,9 @@ from pgjax.ops import jaxprs
 _MULTIPLICATIONS = 4096
 # XLA hands longer sums to that library, unless the whole program is compiled without it.
 _SUMMED = 512
+# Products with so few rows, or so few multiplications, are as fast row by row.
+_FEW_ROWS, _ROW_BY_ROW = 8, 2**17
+_ROWS_BY_MATRIX = (((1,), (0,)), ((), ()))
 
 _PRIMITIVES = frozenset(
     """
@@ -49,18 +53,37 @@ def fits_one_kernel(jaxpr: Any) -> bool:
     )
 
 
+def _is_matrix_product(equation: Any) -> bool:
+    return equation.primitive.name == "dot_general" and all(
+        var.aval.ndim > 1 for var in equation.invars
+    )
+
+
 def _fits_inside_a_program(jaxpr: Any) -> bool:
-    """Whether a part can be a kernel, and holds a product too large for the whole to be one."""
-    largest = 0
+    """Whether a part can be a kernel once its matrix products go row by row, and gains by it."""
+    gains = False
     for equation in jaxprs.equations(jaxpr):
         name, operands = equation.primitive.name, [var.aval for var in equation.invars]
-        if name == "dot_general":
-            if min(operand.ndim for operand in operands) > 1:
+        if _is_matrix_product(equation):
+            if equation.params["dimension_numbers"] != _ROWS_BY_MATRIX or operands[1].ndim > 2:
                 return False
-            largest = max(largest, jaxprs.multiplications(equation))
-        elif not _is_supported(equation) or ("reduce" in name and operands[0].size > _SUMMED):
+            if operands[0].shape[0] > _FEW_ROWS and jaxprs.multiplications(equation) > _ROW_BY_ROW:
+                return False
+        elif name != "dot_general" and not _is_supported(equation):
             return False
-    return largest >= _MULTIPLICATIONS // 4
+        elif "reduce" in name and operands[0].size > _SUMMED:
+            return False
+        # A single step without a product is cheap, and usually part of a larger kernel.
+        gains |= name == "while" or equation.params.get("length", 1) > 1
+        gains |= name == "dot_general" and jaxprs.multiplications(equation) >= _MULTIPLICATIONS // 4
+    return gains
+
+
+def _row_by_row(equation: Any) -> Any:
+    """What stands for a matrix product in a kernel: XLA inlines products with a vector."""
+    if not _is_matrix_product(equation):
+        return None
+    return lambda rows, matrix: jax.lax.map(lambda row: row @ matrix, rows)
 
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -84,12 +107,11 @@ def call_fused(function: Callable[[], Any]) -> Any:
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     jaxpr, inputs = jaxprs.with_explicit_inputs(closed)
 
-    def plain(*inputs: Any) -> Any:
-        return jax.core.eval_jaxpr(jaxpr, (), *inputs)
-
+    plain = functools.partial(jax.core.eval_jaxpr, jaxpr, ())
     chosen: Any = plain
     if jax.default_backend() == "cpu" and _fits_inside_a_program(jaxpr):
-        chosen = jax.custom_batching.custom_vmap(as_one_kernel(plain))
+        inlined = functools.partial(jax.core.eval_jaxpr, jaxprs.replaced(jaxpr, _row_by_row), ())
+        chosen = jax.custom_batching.custom_vmap(as_one_kernel(inlined))
 
         @chosen.def_vmap
         def batched(size: int, is_batched: Any, *inputs: Any) -> Any:

@@ -9,7 +9,10 @@ import jax
 from pgjax.ops.kernels import as_one_kernel
 
 # Runs already occupy every core, so splitting one small operation among threads only adds waits.
-_CPU_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it
+}
 # A single kernel cannot call the matrix library.
 _KERNEL_OPTIONS = _CPU_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
 
