@@ -2,85 +2,96 @@
 
 No peer has most of them. The baseline shares pgjax's update, keys and layers and logs nothing, so
 the ratio is what chunks, threads and single kernels add. `python benchmarks/every_algorithm.py
-[NAME ...]` runs the class defaults on the first environment that suits them. Those that need
-demonstrations are left out.
+[NAME ...]` runs the class defaults on the first environment that suits them.
 """
 
+import json
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from common import header, in_new_process, peak_megabytes, rate, row, timed
 
 import pgjax as pg
 
-SEEDS = 16
+SEEDS = (1, 16, 256)
 SECONDS = 0.4
 ENVIRONMENTS = ("CartPole-v1", "Pendulum-v1", "garnet")
 
 
-def environment_for(algo: pg.Algorithm) -> pg.Env | None:
+def _taught(algo: pg.Algorithm, env: pg.Env) -> pg.Algorithm:
+    """An untrained agent is teacher enough for timing."""
+    if not (wanted := {"demonstrations", "expert"} & set(algo.fields())):
+        return algo
+    teacher, key = pg.A2C(), jax.random.key(0)
+    agent = teacher, teacher.init(key, env), env
+    source = pg.Expert.of(*agent) if "expert" in wanted else pg.record(*agent, key)
+    return algo.replace(**dict.fromkeys(wanted, source))
+
+
+def suited(name: str) -> tuple[pg.Algorithm, pg.Env]:
     for env in map(pg.make, ENVIRONMENTS):
         try:
+            algo = _taught(pg.algorithm(name), env)
             algo.check_env(env)
         except pg.InputError:
             continue
-        return env
-    return None
+        return algo, env
+    raise LookupError(f"no environment suits {name}")
 
 
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    begun = time.perf_counter()
-    return function(*arguments), time.perf_counter() - begun
+def _speed(run: Callable[[int], int]) -> tuple[float, float]:
+    """The seconds of the first call, and the steps a second at a budget that takes a while."""
+    budget, compiling = 1, timed(run, 1)[1]
+    steps, seconds = timed(run, budget)
+    while seconds < SECONDS:
+        # A sweep's fixed cost hides its rate at first, so the budget grows by at most 30 times.
+        budget = int(budget * min(30, 2.5 * SECONDS / seconds))
+        steps, seconds = timed(run, budget)
+    return compiling, steps / seconds
 
 
-def compare(algo: pg.Algorithm, env: pg.Env) -> tuple[float, float, float, float]:
-    """The compile seconds and the steps a second of both, at a budget that takes a while."""
-
-    def swept(steps: int) -> int:
-        return int(pg.sweep(algo, env, steps, SEEDS, evaluations=0).scores()["step"].sum())
+def measure(name: str) -> dict[str, Any]:
+    algo, env = suited(name)
 
     def one_run(key: jax.Array, iterations: int) -> Any:
-        return jax.lax.fori_loop(
-            0, iterations, lambda _, s: algo.step(s, env)[0], algo.init(key, env)
-        )
+        first = algo.init(key, env)
+        return jax.lax.fori_loop(0, iterations, lambda _, state: algo.step(state, env)[0], first)
 
-    keys, plain = jax.random.split(jax.random.key(0), SEEDS), jax.jit(jax.vmap(one_run, (0, None)))
+    plain = jax.jit(jax.vmap(one_run, (0, None)))
 
-    def looped(iterations: int) -> int:
+    def swept(seeds: int, steps: int) -> int:
+        return int(pg.sweep(algo, env, steps, seeds, evaluations=0).scores()["step"].sum())
+
+    def looped(seeds: int, iterations: int) -> int:
+        keys = jax.random.split(jax.random.key(0), seeds)
         return int(np.asarray(jax.block_until_ready(plain(keys, iterations)).steps).sum())
 
-    figures = []
-    for run in (swept, looped):
-        budget, seconds = 1, 0.0
-        figures.append(timed(run, budget)[1])
-        while seconds < SECONDS:
-            # A sweep's fixed cost hides its rate at first, so the budget grows by at most 30 times.
-            budget = int(budget * min(30, 3 * SECONDS / max(seconds, 1e-3)))
-            steps, seconds = timed(run, budget)
-        figures.append(steps / seconds)
-    return tuple(figures)
+    ours = [_speed(lambda budget, seeds=seeds: swept(seeds, budget)) for seeds in SEEDS]
+    megabytes = peak_megabytes()
+    theirs = [_speed(lambda budget, seeds=seeds: looped(seeds, budget)) for seeds in SEEDS]
+    return {"env": env.name, "ours": ours, "plain": theirs, "megabytes": megabytes}
 
 
-def main() -> None:
-    print("| Algorithm | Environment | Steps/s | Plain | Ratio | Compile, s |\n" + "|---" * 6 + "|")
+def main(names: list[str]) -> None:
+    counts = (f"{seeds} seed{'s' * (seeds > 1)}" for seeds in SEEDS)
+    header("Algorithm", "Environment", *counts, "Compile, s", "Peak MB")
     ratios = []
-    for name in sys.argv[1:] or pg.algorithm_names():
-        algo = pg.algorithm(name)
-        if (env := environment_for(algo)) is None:
-            continue
-        compile_ours, ours, compile_plain, plain = compare(algo, env)
-        ratios.append(ours / plain)
-        print(
-            f"| `{name}` | {env.name} | {ours / 1000:,.0f}k | {plain / 1000:,.0f}k "
-            f"| {ratios[-1]:.1f} | {compile_ours:.1f} / {compile_plain:.1f} |",
-            flush=True,
-        )
-    print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}")
+    for name in names or pg.algorithm_names():
+        found = in_new_process("every_algorithm.py", "--measure", name)
+        (compiling, speeds), (_, plain) = (np.transpose(found[x]) for x in ("ours", "plain"))
+        ratios.append(speeds / plain)
+        cells = (f"{rate(x)} ({ratio:.1f})" for x, ratio in zip(speeds, ratios[-1], strict=True))
+        row(f"`{name}`", found["env"], *cells, f"{compiling[0]:.1f}", f"{found['megabytes']:.0f}")
+    means = (f"{statistics.geometric_mean(column):.1f}" for column in np.transpose(ratios))
+    print(f"\nGeometric means of the ratios: {', '.join(means)}")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["--measure"]:
+        print(json.dumps(measure(sys.argv[2])))
+    else:
+        main(sys.argv[1:])

@@ -1,14 +1,15 @@
 """Time one workload with Rejax, as its README says to run it. Runs in the peer's environment."""
 
 import json
-import resource
 import sys
 import time
 import warnings
+from typing import Any
 
 import flax.linen as nn
 import jax
 import rejax
+from common import peak_megabytes, timed
 from rejax.evaluate import evaluate
 from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
 from workloads import MAIN_JOB, WORKLOADS
@@ -28,40 +29,57 @@ class ConvolutionalQ(DiscreteQNetwork):
 
 def main(name: str) -> None:
     workload = WORKLOADS.get(name, MAIN_JOB)
+    settings = dict(workload.rejax)
+    q_layers = settings.pop("q_layers", None)  # Rejax's DQN has no setting for them
     algo = rejax.get_algo(workload.algorithm).create(
         env=workload.env,
         total_timesteps=workload.steps,
         eval_freq=workload.steps,
         skip_initial_evaluation=True,
-        **workload.rejax,
+        **settings,
     )
     algo = algo.replace(eval_callback=lambda *_: ())
     if workload.convolution:
         agent = EpsilonGreedyPolicy(ConvolutionalQ)((128,), nn.relu, algo.agent.action_dim)
         algo = algo.replace(agent=agent)
+    if q_layers:
+        algo = algo.replace(agent=algo.agent.clone(hidden_layer_sizes=q_layers))
     keys = jax.random.split(jax.random.PRNGKey(0), workload.seeds)
 
-    def train_one(key: jax.Array) -> object:
+    def start(key: jax.Array) -> Any:
         state = algo.init_state(key)
         if workload.algorithm == "ppo" and name in WORKLOADS:
             # pgjax starts the policy's last layer at a hundredth of the usual scale.
             head = state.actor_ts.params["params"]["action_logits"]
             head["kernel"] *= 0.01
-        return algo.train(train_state=state)
+        return state
 
-    begun = time.perf_counter()
-    train = jax.jit(jax.vmap(train_one)).lower(keys).compile()
-    compiled = time.perf_counter()
-    states, _ = jax.block_until_ready(train(keys))
+    if workload.interface in ("step", "update"):
+        step = jax.jit(algo.train_iteration)
+        # The first step changes the state's types, so the second compiles again.
+        _, compiling = timed(lambda: jax.block_until_ready(step(step(jax.jit(start)(keys[0])))))
+
+        def train(keys: jax.Array) -> Any:
+            state = jax.jit(start)(keys[0])
+            for _ in range(workload.steps // (algo.num_envs * getattr(algo, "num_steps", 1))):
+                state = step(state)
+            return state
+    else:
+        every_seed = jax.jit(jax.vmap(lambda key: algo.train(train_state=start(key))[0]))
+        train, compiling = timed(lambda: every_seed.lower(keys).compile())
+
+    states, seconds = timed(lambda: jax.block_until_ready(train(keys)))
     result = {
-        "compile": compiled - begun,
-        "run": time.perf_counter() - compiled,
+        "compile": compiling,
+        "run": seconds,
         "ended": time.time(),
         "steps": int(states.global_step.sum()),
-        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "megabytes": peak_megabytes(),
     }
+    if not states.global_step.shape:
+        states = jax.tree.map(lambda x: x[None], states)
 
-    def score(state: object, key: jax.Array) -> jax.Array:
+    def score(state: Any, key: jax.Array) -> jax.Array:
         limit = algo.env_params.max_steps_in_episode
         return evaluate(algo.make_act(state), key, algo.env, algo.env_params, 16, limit)[1].mean()
 

@@ -1,4 +1,4 @@
-"""The workloads on which pgjax and Rejax are compared, with each library's spelling of them."""
+"""The workloads on which pgjax and its peers are compared, in each library's spelling."""
 
 from typing import Any, NamedTuple
 
@@ -8,12 +8,14 @@ class Workload(NamedTuple):
     env: str
     seeds: int
     steps: int
-    target: float
-    """The ratio of speeds to reach."""
     pgjax: dict[str, Any]
     rejax: dict[str, Any]
     convolution: bool = False
     """Whether Rejax's Q-network is replaced by the convolutional one."""
+    interface: str = "sweep"
+    """How pgjax is called: sweep, command, vmap, step or update."""
+    target: float = 2
+    """The ratio of speeds to reach."""
 
 
 _ROLLOUT = {"num_envs": 4, "num_steps": 128, "num_epochs": 4, "num_minibatches": 4}
@@ -44,10 +46,10 @@ _PQN = {
     "convolution": True,
 }
 
-_WIDE = {"num_envs": 64, "num_steps": 128, "num_epochs": 4, "num_minibatches": 8}
+_MANY = {"num_envs": 64, "num_steps": 128, "num_epochs": 4, "num_minibatches": 8}
 _PPO_MINATAR = {
-    "pgjax": _PPO["pgjax"] | _WIDE | {"learning_rate": 5e-3, "network": "MLP(activation='relu')"},
-    "rejax": _WIDE | {"learning_rate": 5e-3, "agent_kwargs": {"activation": "relu"}},
+    "pgjax": _PPO["pgjax"] | _MANY | {"learning_rate": 5e-3, "network": "MLP(activation='relu')"},
+    "rejax": _MANY | {"learning_rate": 5e-3, "agent_kwargs": {"activation": "relu"}},
 }
 
 _ONLINE = {"num_envs": 1, "buffer_size": 50_000, "batch_size": 256, "learning_rate": 1e-3}
@@ -63,18 +65,51 @@ _TD3 = {
     | {"actor_kwargs": {"activation": "relu"}, "critic_kwargs": {"activation": "relu"}},
 }
 
-WORKLOADS = {
-    "ppo-64": Workload("ppo", "CartPole-v1", 64, 76_800, 2, **_PPO),
-    "ppo-1": Workload("ppo", "CartPole-v1", 1, 307_200, 1.5, **_PPO),
-    "dqn-16": Workload("dqn", "CartPole-v1", 16, 40_000, 8, **_DQN),
-    "dqn-1": Workload("dqn", "CartPole-v1", 1, 40_000, 4, **_DQN),
-    "pqn-breakout": Workload("pqn", "Breakout-MinAtar", 4, 16_384, 8, **_PQN),
-    "ppo-breakout": Workload("ppo", "Breakout-MinAtar", 8, 65_536, 2, **_PPO_MINATAR),
-    "sac-8": Workload("sac", "Pendulum-v1", 8, 3000, 2, **_SAC),
-    "td3-8": Workload("td3", "Pendulum-v1", 8, 3000, 2, **_TD3),
+
+def _changed(base: dict[str, Any], network: str = "", **shared: Any) -> dict[str, Any]:
+    """The settings with those fields changed that both libraries spell alike."""
+    ours = shared | ({"network": network} if network else {})
+    return {"pgjax": base["pgjax"] | ours, "rejax": base["rejax"] | shared}
+
+
+_PPO_WIDE = _changed(_PPO, "MLP((256, 256))")
+_PPO_WIDE["rejax"]["agent_kwargs"] = {"activation": "tanh", "hidden_layer_sizes": (256, 256)}
+_DQN_WIDE = _changed(_DQN, "MLP((256, 256), 'relu')", batch_size=96)
+_DQN_WIDE["rejax"]["q_layers"] = (256, 256)
+_SAC_WIDE = _changed(_SAC, "MLP((256, 256), 'relu')")
+_SAC_WIDE["rejax"]["hidden_layer_sizes"] = (256, 256)
+_ODD = {"num_envs": 6, "num_steps": 50, "num_epochs": 3, "num_minibatches": 3}
+_PQN_SMALL = _changed(_PQN, "MLP(activation='relu', layer_norm=True)", **_ROLLOUT)
+_PQN_SMALL["pgjax"]["epsilon"] = "LinearSchedule(1, 0.05, 25_600)"
+
+TUNED = {
+    "ppo-64": Workload("ppo", "CartPole-v1", 64, 76_800, **_PPO),
+    "ppo-1": Workload("ppo", "CartPole-v1", 1, 307_200, **_PPO, target=1.5),
+    "dqn-16": Workload("dqn", "CartPole-v1", 16, 40_000, **_DQN, target=8),
+    "dqn-1": Workload("dqn", "CartPole-v1", 1, 40_000, **_DQN, target=4),
+    "pqn-breakout-4": Workload("pqn", "Breakout-MinAtar", 4, 16_384, **_PQN, target=8),
+    "ppo-breakout-8": Workload("ppo", "Breakout-MinAtar", 8, 65_536, **_PPO_MINATAR),
+    "sac-8": Workload("sac", "Pendulum-v1", 8, 3000, **_SAC),
+    "td3-8": Workload("td3", "Pendulum-v1", 8, 3000, **_TD3),
 }
+UNTUNED = {
+    "ppo-256": Workload("ppo", "CartPole-v1", 256, 25_600, **_PPO),
+    "ppo-acrobot-5": Workload("ppo", "Acrobot-v1", 5, 150_000, **_changed(_PPO, **_ODD)),
+    "ppo-wide-3": Workload("ppo", "CartPole-v1", 3, 51_200, **_PPO_WIDE),
+    "ppo-invaders-3": Workload("ppo", "SpaceInvaders-MinAtar", 3, 131_072, **_PPO_MINATAR),
+    "dqn-wide-7": Workload("dqn", "Acrobot-v1", 7, 40_000, **_DQN_WIDE),
+    "pqn-16": Workload("pqn", "CartPole-v1", 16, 51_200, **_PQN_SMALL),
+    "sac-wide-1": Workload("sac", "Pendulum-v1", 1, 2000, **_SAC_WIDE),
+}
+INTERFACES = {
+    f"{name}-{interface}-{seeds}": TUNED[base]._replace(seeds=seeds, interface=interface, target=1)
+    for interface, seeds in (("command", 16), ("vmap", 16), ("step", 1), ("update", 1))
+    for name, base in (("ppo", "ppo-64"), ("dqn", "dqn-16"))
+}
+ACCELERATOR = {"ppo-2048": TUNED["ppo-64"]._replace(seeds=2048)}
+WORKLOADS = TUNED | UNTUNED | INTERFACES | ACCELERATOR
 
 # The main job: each library with its own tuned settings, from the start of the process.
 MAIN_JOB_COMMAND = ["train", "ppo", "CartPole-v1", "--seeds", "32"]
 _REJAX_TUNED = {"num_envs": 5, "num_steps": 100, "num_epochs": 5, "num_minibatches": 5}
-MAIN_JOB = Workload("ppo", "CartPole-v1", 32, 100_000, 2, {}, _PPO["rejax"] | _REJAX_TUNED)
+MAIN_JOB = Workload("ppo", "CartPole-v1", 32, 100_000, {}, _PPO["rejax"] | _REJAX_TUNED)

@@ -162,11 +162,18 @@ def _step(algo: Algorithm, state: Any, env: Env) -> tuple[Any, Metrics]:
 
 def _compiled_collect(collect: Callable[..., Any]) -> Callable[..., Any]:
     @jax.jit
-    @functools.wraps(collect)
-    def checked(self: Algorithm, state: Any, env: Env) -> Any:
+    def compiled(self: Algorithm, state: Any, env: Env) -> Any:
         self.check_env(env)
         _check_spaces(state.spec, env)
-        return strong(collect(self, state, env))
+        new, batch = collect(self, state, env)
+        # Whatever a compiled function returns is copied, and that would include a replay buffer.
+        changed = {name: x for name, x in vars(new).items() if x is not getattr(state, name)}
+        return strong((changed, batch))
+
+    @functools.wraps(collect)
+    def checked(self: Algorithm, state: Any, env: Env) -> Any:
+        changed, batch = compiled(self, state, env)
+        return state.replace(**changed), batch
 
     return checked
 

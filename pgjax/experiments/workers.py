@@ -37,34 +37,54 @@ class Threads:
         on_cpu = devices[0].platform == "cpu"
         self.vectorize = not on_cpu if vectorize is None else vectorize
         self.count, self.memory = len(devices), free_bytes(devices[0])
+        self._can_share = False
         if on_cpu:
-            largest = max(group.program.bytes_per_run for group in plan.groups)
-            self.count = max(1, min(max(self.count, _cores()), self.memory // largest))
+            fitting = self.memory // max(group.program.bytes_per_run for group in plan.groups)
+            self.count = max(1, min(max(self.count, _cores()), fitting))
+            self._can_share = fitting >= 2 * self.count and len(devices) == 1
             self.memory //= self.count
         self.machines: list[dict[str, Any]] = []
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for slot in range(self.count):
             self._idle.put(devices[slot % len(devices)])
         self._stop = threading.Event()
-        self._pool = ThreadPoolExecutor(self.count, thread_name_prefix="pgjax")
+        self._pool = ThreadPoolExecutor(2 * self.count, thread_name_prefix="pgjax")
+        self._spare = threading.Semaphore(0)
+        self._first = devices[0]
+
+    def expect(self, jobs: int) -> None:
+        """Let the jobs that do not divide among the cores share them with the first ones.
+
+        Left until last, they would keep some cores idle.
+        """
+        if self._can_share and jobs > self.count and jobs % self.count:
+            self._spare.release(jobs % self.count)
 
     def submit(self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float) -> Future[Any]:
         """Start training a job for about `seconds`."""
 
         def leg() -> Arrays | None:
-            if self._stop.is_set():
-                return None
-            device = self._idle.get()
-            try:
+            with self._device() as device:
+                if self._stop.is_set():
+                    return None
                 where = device, self.vectorize
                 with jax.enable_x64(job.group.program.x64):
                     return train_leg(
                         job.group.program, inputs, saved, seconds, *where, job, self._stop
                     )
-            finally:
-                self._idle.put(device)
 
         return self._pool.submit(leg)
+
+    @contextlib.contextmanager
+    def _device(self) -> Iterator[Any]:
+        if self._spare.acquire(blocking=False):
+            yield self._first
+            return
+        device = self._idle.get()
+        try:
+            yield device
+        finally:
+            self._idle.put(device)
 
     def stop(self) -> None:
         """End every leg after its present slice, and wait for that."""
@@ -91,6 +111,9 @@ class Cluster:
             for group in plan.groups
         }
         self._executor = client.get_executor(pure=False)
+
+    def expect(self, jobs: int) -> None:
+        """Dask balances its own workers."""
 
     def submit(self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float) -> Future[Any]:
         """Start training a job for about `seconds`. Dask repeats the leg if its worker dies."""

@@ -1,0 +1,46 @@
+"""What the benchmarks share: clocks, fresh processes and Markdown tables. Peers import it too."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+
+
+def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
+    """The function's result, and the seconds that it took."""
+    begun = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - begun
+
+
+def peak_megabytes(who: int = resource.RUSAGE_SELF) -> float:
+    """The most memory that this process, or its largest child, has held on the host."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(who).ru_maxrss * unit / 2**20
+
+
+def in_new_process(script: str, *arguments: Any, python: Any = sys.executable) -> Any:
+    """The JSON that a script prints last."""
+    output = subprocess.check_output([python, HERE / script, *map(str, arguments)], text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def row(*cells: Any) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def rate(steps_per_second: float) -> str:
+    if steps_per_second >= 1e6:
+        return f"{steps_per_second / 1e6:.3g}M"
+    return f"{steps_per_second / 1e3:.3g}k"

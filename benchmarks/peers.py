@@ -1,0 +1,124 @@
+"""pgjax beside Rejax and Stable-Baselines3, each installed in an environment of its own."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from common import HERE, header, in_new_process, rate, row, timed
+from workloads import MAIN_JOB_COMMAND, WORKLOADS
+
+import pgjax as pg
+
+_SHARED = ("jax", "jaxlib", "flax", "optax")
+
+
+def _install(name: str, requirements: list[str]) -> Path:
+    folder = HERE / f".venv-{name}"
+    python, receipt = folder / "bin" / "python", folder / "installed.txt"
+    if not receipt.exists() or receipt.read_text().split() != requirements:
+        venv.create(folder, clear=True, with_pip=True, symlinks=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        receipt.write_text("\n".join(requirements))
+    return python
+
+
+def rejax_python() -> Path:
+    """Rejax fails on gymnax 1.x. It gets this environment's jax, with its accelerator's plugin."""
+    same = {
+        f"{package.name}=={package.version}"
+        for package in metadata.distributions()
+        if package.name in _SHARED or package.name.startswith(("jax-", "jax_", "nvidia", "libtpu"))
+    }
+    return _install("rejax", ["rejax==0.1.3", "gymnax==0.0.9", *sorted(same)])
+
+
+def _measure(script: str, name: str, python: Any = sys.executable) -> dict[str, Any]:
+    begun = time.time()
+    result = in_new_process(script, name, python=python)
+    return result | ({"whole": result["ended"] - begun} if "ended" in result else {})
+
+
+def _median(runs: Sequence[dict[str, Any]], field: str) -> float:
+    return statistics.median(run[field] for run in runs)
+
+
+def _iqm(returns: Any) -> str:
+    value, low, high = pg.statistics.aggregate(returns)
+    return f"{value:.0f}" + (f" ({low:.0f} to {high:.0f})" if len(returns) > 1 else "")
+
+
+def _compare(names: Sequence[str], peer: str, script: str, python: Path, repeats: int) -> Any:
+    """Print a row for each workload, and return the ratios of the speeds."""
+    speeds = "Steps/s", peer, "Ratio", "Of the limit"
+    header("Workload", *speeds, "Compile, s", "Peak MB", "IQM return", peer)
+    ratios = {}
+    for name in names:
+        pairs = [
+            (_measure("run_pgjax.py", name), _measure(script, name, python)) for _ in range(repeats)
+        ]
+        sides, workload = list(zip(*pairs, strict=True)), WORKLOADS[name]
+        clock = "whole" if workload.interface == "command" else "run"
+        ours, theirs = (_median(side, "steps") / _median(side, clock) for side in sides)
+        ratios[name] = ours / theirs
+        compiling = (f"{_median(side, 'compile'):.1f}" for side in sides)
+        row(
+            f"`{name}`",
+            rate(ours),
+            rate(theirs),
+            f"{ratios[name]:.2f}" + f", under {workload.target}" * (ratios[name] < workload.target),
+            f"{ours / _median(sides[0], 'limit'):.0%}",
+            "included" if clock == "whole" else " / ".join(compiling),
+            " / ".join(f"{_median(side, 'megabytes'):.0f}" for side in sides),
+            *(_iqm(side[0]["returns"]) for side in sides),
+        )
+    return ratios
+
+
+def beside_rejax(names: Sequence[str], repeats: int) -> dict[str, float]:
+    return _compare(names, "Rejax", "run_rejax.py", rejax_python(), repeats)
+
+
+def beside_sb3(repeats: int) -> None:
+    python = _install("sb3", ["stable-baselines3>=2.7,<3"])
+    _compare(("ppo-1", "dqn-1"), "SB3", "run_sb3.py", python, repeats)
+
+
+def main_job(repeats: int) -> None:
+    """Whole processes. Rejax's clock stops when training does, and ours when the plot is saved."""
+    cold, warm, waits, theirs = [], [], [], []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "pgjax", *MAIN_JOB_COMMAND]
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+            where = {"cwd": folder, "env": environment}
+            for times in (cold, warm):
+                times.append(timed(subprocess.check_output, command, **where)[1])
+            scores = pg.load(next(Path(folder, "runs").iterdir())).scores()["score"].to_numpy()
+            waits.append(_until_first_run(command, Path(folder, "again"), **where))
+        result = _measure("run_rejax.py", "main", rejax_python())
+        theirs.append(result["whole"])
+    header("Main job", "Seconds", "Rejax's time over this", "IQM return")
+    for title, times, returns in (
+        ("pgjax, first time", cold, scores),
+        ("pgjax, with its compilation cache", warm, scores),
+        ("Rejax", theirs, result["returns"]),
+    ):
+        seconds = statistics.median(times)
+        row(title, f"{seconds:.1f}", f"{statistics.median(theirs) / seconds:.2f}", _iqm(returns))
+    print(f"\nA repeated command has stored its first run after {statistics.median(waits):.1f} s.")
+
+
+def _until_first_run(command: list[str], out: Path, **where: Any) -> float:
+    begun = time.perf_counter()
+    with subprocess.Popen([*command, "--out", out], stdout=subprocess.DEVNULL, **where) as process:
+        while process.poll() is None and not any(out.glob("curves/*.npz")):
+            time.sleep(0.02)
+        return time.perf_counter() - begun
