@@ -30,6 +30,31 @@ def test_the_cell_is_flaxs():
     np.testing.assert_allclose(jax.jit(ours.__call__)(params, obs, memory), expected, atol=1e-5)
 
 
+def test_unrolling_has_the_derivatives_of_a_plain_loop_over_the_cell():
+    rng, core = np.random.default_rng(0), GRU(pg.MLP(()), pg.Box((3,)), 4)
+    shapes = jax.eval_shape(core.init, KEY), np.zeros((5, 2, 3)), np.zeros((2, 4))
+    inputs = jax.tree.map(lambda x: np.float32(rng.normal(size=x.shape)), shapes)
+    done, weights = np.array([[0, 0], [1, 0], [0, 0], [0, 1], [1, 0]], bool), rng.normal(size=40)
+
+    def unrolled(params, obs, memory):
+        return core.unroll(params, obs, done, memory).ravel() @ weights
+
+    def looped(params, obs, memory):
+        memories = []
+        for seen, ended in zip(obs, done, strict=True):
+            memories.append(core(params, seen, memory))
+            memory = jnp.where(ended[:, None], 0, memories[-1])
+        return jnp.stack(memories).ravel() @ weights
+
+    def derivatives(function):
+        first = jax.grad(lambda inputs: function(*inputs))
+        second = jax.grad(lambda inputs: first(inputs)[2].sum())
+        return jax.tree.leaves(jax.jit(lambda x: (function(*x), first(x), second(x)))(inputs))
+
+    for ours, plain in zip(derivatives(unrolled), derivatives(looped), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=2e-4)
+
+
 def test_replaying_a_rollout_with_resets_reproduces_its_log_probabilities_and_values():
     algo = SMALL.replace(num_envs=4, gae_lambda=0.0)
     env, rng = pg.make("CartPole-v1", max_steps_in_episode=13), np.random.default_rng(0)

@@ -77,7 +77,8 @@ def play(
     def unfinished(carry: Any) -> jax.Array:
         return in_any_run(carry[2].any())
 
-    return call_fused(lambda: jax.lax.while_loop(unfinished, one_step, first)[3])
+    episodes = call_fused(lambda: jax.lax.while_loop(unfinished, one_step, first)[3])
+    return jax.lax.stop_gradient(episodes)
 
 
 def fold_over_valid(

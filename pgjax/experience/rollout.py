@@ -65,7 +65,7 @@ def rollout(
         later, (batch, returns) = jax.lax.scan(one_step, running, keys)
         return later, batch, returns
 
-    running, batch, returns = call_fused(all_steps)
+    running, batch, returns = jax.lax.stop_gradient(call_fused(all_steps))
     return running, batch, Finished.of(batch.done, returns, batch.time + 1)
 
 

@@ -12,6 +12,7 @@ _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
+_MANY_ROWS = 64
 
 
 def _on_cpu() -> bool:
@@ -89,7 +90,7 @@ def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
         return jnp.stack([x @ kernel[:, column] for column in range(outputs)], -1) + bias
     if inputs <= _FEW_INPUTS:
         return _affine_of_few(x, kernel, bias)
-    if inputs >= 4 * outputs:
+    if inputs >= 4 * outputs and len(x) >= _MANY_ROWS:
         return _narrowing_product(x, kernel) + bias
     return x @ kernel + bias
 

@@ -103,19 +103,25 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def call_fused(function: Callable[[], Any]) -> Any:
-    """`function()`, as one kernel if it suits one and is not under `vmap`. No gradient flows."""
+    """`function()`, as one kernel if it suits one and is neither batched nor differentiated."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     jaxpr, inputs = jaxprs.with_explicit_inputs(closed)
-
-    plain = functools.partial(jax.core.eval_jaxpr, jaxpr, ())
-    chosen: Any = plain
+    chosen: Any = functools.partial(jax.core.eval_jaxpr, jaxpr, ())
     if jax.default_backend() == "cpu" and _fits_inside_a_program(jaxpr):
         inlined = functools.partial(jax.core.eval_jaxpr, jaxprs.replaced(jaxpr, _row_by_row), ())
-        chosen = jax.custom_batching.custom_vmap(as_one_kernel(inlined))
+        chosen = _unless_transformed(as_one_kernel(inlined), chosen)
+    return jax.tree.unflatten(jax.tree.structure(shapes), chosen(*inputs))
 
-        @chosen.def_vmap
-        def batched(size: int, is_batched: Any, *inputs: Any) -> Any:
-            outputs = jax.vmap(plain, [0 if flag else None for flag in is_batched])(*inputs)
-            return outputs, [True] * len(outputs)
 
-    return jax.tree.unflatten(jax.tree.structure(shapes), chosen(*jax.lax.stop_gradient(inputs)))
+def _unless_transformed(fast: Callable[..., Any], plain: Callable[..., Any]) -> Any:
+    """`fast`, for which `plain` stands in under `vmap` and differentiation."""
+    unbatched = jax.custom_batching.custom_vmap(fast)
+
+    @unbatched.def_vmap
+    def batched(size: int, is_batched: Any, *inputs: Any) -> Any:
+        outputs = jax.vmap(plain, [0 if flag else None for flag in is_batched])(*inputs)
+        return outputs, [True] * len(outputs)
+
+    chosen = jax.custom_jvp(lambda *inputs: unbatched(*inputs))
+    chosen.defjvp(functools.partial(jax.jvp, plain))
+    return chosen
