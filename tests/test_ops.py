@@ -153,7 +153,7 @@ def test_tanh_is_exact_to_rounding():
     assert np.isnan(jax.jit(layers.tanh)(np.float32(np.nan)))
 
 
-@pytest.mark.parametrize("shape", [(40, 20, 2), (40, 4, 16), (3, 20, 16), (40, 20, 16)])
+@pytest.mark.parametrize("shape", [(40, 20, 2), (40, 4, 16), (64, 40, 8), (40, 20, 16)])
 def test_every_form_of_a_dense_layer_is_the_same_function(shape):
     rows, inputs, outputs = shape
     arguments = normal(0, rows, inputs), normal(1, inputs, outputs), normal(2, outputs)
@@ -172,7 +172,7 @@ def test_every_form_of_a_dense_layer_is_the_same_function(shape):
 @pytest.mark.parametrize("on_cpu", [True, False])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_the_convolution_equals_flaxs(monkeypatch, stride, on_cpu):
-    monkeypatch.setattr(layers, "_on_cpu", lambda: on_cpu)
+    monkeypatch.setattr(layers, "on_cpu", lambda: on_cpu)
     x, params = (
         normal(0, 2, 8, 7, 3),
         {"params": {"kernel": normal(1, 3, 3, 3, 5), "bias": normal(2, 5)}},

@@ -15,13 +15,12 @@ from pgjax.core.env import Env, strong
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, check_key, fast_key
 from pgjax.core.memory import require_memory, tree_bytes
-from pgjax.core.spec import Box, Discrete, Spec, batch_shape
+from pgjax.core.spec import Box, Discrete, Spec, batch_shape, kind_of
 from pgjax.core.state import Metrics, TrainState
 from pgjax.core.transition import Transition, check_indices, conform
 from pgjax.experience.episodes import Episodes, play
 from pgjax.ops.distributions import Distribution
 
-_KINDS = {Discrete: "discrete", Box: "continuous"}
 # Parameters beyond this have run away, though float32 has not overflowed yet.
 _RUNAWAY = 1e15
 
@@ -109,7 +108,7 @@ class Algorithm(Config):
         ):
             if not isinstance(space, allowed):
                 raise InputError(
-                    f"{self.name} needs {_KINDS[allowed[0]]} {role}, but {env.name} has {space}"
+                    f"{self.name} needs {kind_of(allowed)} {role}, but {env.name} has {space}"
                 )
 
     def check_batch(self, state: Any, batch: Any) -> Any:

@@ -8,11 +8,9 @@ from pgjax.algorithms.registry import algorithm, algorithm_names
 from pgjax.cli.tables import print_table
 from pgjax.core import text
 from pgjax.core.errors import lookup
-from pgjax.core.spec import Box, Discrete
+from pgjax.core.spec import kind_of
 from pgjax.envs.make import environment_names, make
 from pgjax.experiments import presets
-
-_KINDS = {(Discrete,): "discrete", (Box,): "continuous"}
 
 
 def run(options: argparse.Namespace) -> None:
@@ -41,7 +39,7 @@ def _everything() -> None:
     rows = []
     for name in algorithm_names():
         algo = algorithm(name)
-        kinds = (_KINDS.get(x, "any") for x in (algo.observation_spaces, algo.action_spaces))
+        kinds = map(kind_of, (algo.observation_spaces, algo.action_spaces))
         rows.append((name, *kinds, ", ".join(presets.tables(name))))
     print_table("Algorithms", ("name", "observations", "actions", "presets"), rows)
     print_table("Environments", ("id",), [(name,) for name in environment_names()])

@@ -127,3 +127,8 @@ def batch_shape(name: str, value: Any, space: Space) -> tuple[int, ...]:
     if split < 0 or shape[split:] != space.shape:
         raise InputError(f"{name} has shape {shape}, which does not end in {space.shape}")
     return shape[:split]
+
+
+def kind_of(spaces: tuple[type, ...]) -> str:
+    """The word for the spaces that an algorithm takes."""
+    return "any" if len(spaces) > 1 else "discrete" if spaces == (Discrete,) else "continuous"

@@ -18,8 +18,9 @@ from pgjax.core.config import Leaves
 from pgjax.core.env import Env, Step, strong
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.keys import FAST, Key, fast_key, threefry_key
-from pgjax.core.spec import Box, Discrete, Space, Spec
+from pgjax.core.spec import Box, Spec
 from pgjax.envs import mends
+from pgjax.envs.gymnax_spaces import converted, flatten
 
 _OWN_OPTIONS = ("time_limit_terminates", "sticky_actions", "original_protocol")
 # The original MinAtar games have no cap; no trained agent comes near this one.
@@ -105,7 +106,7 @@ class GymnaxEnv(Env):
     def _observation(self, obs: Any) -> jax.Array:
         space = self.spaces.observation
         if not isinstance(obs, jax.Array | np.ndarray | int | float):
-            obs = _flatten(obs, self.env.observation_space(self.params))
+            obs = flatten(obs, self.env.observation_space(self.params))
         return jnp.asarray(obs, space.dtype).reshape(space.shape)
 
 
@@ -258,31 +259,5 @@ def _spec(env: Any, params: Any, binary: bool) -> Spec:
         observation, action = env.observation_space(params), env.action_space(params)
         if not isinstance(action, gymnax_spaces.Discrete | gymnax_spaces.Box):
             raise InputError(f"actions must be Discrete or Box, not {type(action).__name__}")
-        seen = Box(tuple(observation.shape), 0.0, 1.0, True) if binary else _space(observation)
-        return Spec(seen, _space(action), int(params.max_steps_in_episode))
-
-
-def _space(space: Any) -> Space:
-    if isinstance(space, gymnax_spaces.Discrete):
-        return Discrete(int(space.n))
-    if isinstance(space, gymnax_spaces.Box):
-        return Box.between(space.low, space.high, tuple(np.atleast_1d(space.shape)))
-    parts = [_space(part) for _, part in _parts(space)]
-    return Box((sum(part.n if isinstance(part, Discrete) else part.size for part in parts),))
-
-
-def _parts(space: Any) -> list[tuple[Any, Any]]:
-    if isinstance(space, gymnax_spaces.Dict):
-        return sorted(space.spaces.items())
-    if isinstance(space, gymnax_spaces.Tuple):
-        return list(enumerate(space.spaces))
-    raise InputError(f"cannot use observations from a {type(space).__name__} space")
-
-
-def _flatten(obs: Any, space: Any) -> jax.Array:
-    """One vector from a dictionary or a tuple: keys in sorted order, discrete parts one-hot."""
-    if isinstance(space, gymnax_spaces.Discrete):
-        return jax.nn.one_hot(obs, space.n)
-    if isinstance(space, gymnax_spaces.Box):
-        return jnp.ravel(obs)
-    return jnp.concatenate([_flatten(obs[key], part) for key, part in _parts(space)])
+        seen = Box(tuple(observation.shape), 0.0, 1.0, True) if binary else converted(observation)
+        return Spec(seen, converted(action), int(params.max_steps_in_episode))

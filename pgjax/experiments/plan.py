@@ -68,10 +68,6 @@ class Plan:
     def groups(self) -> list[Group]:
         return list(self._groups.values())
 
-    @property
-    def num_programs(self) -> int:
-        return len(self._programs)
-
     def runs(self) -> list[Run]:
         """Every run, in a fixed order."""
         return [(setting, seed) for setting in self.records for seed in self.seeds]

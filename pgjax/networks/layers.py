@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from pgjax.ops.kernels import on_cpu
+
 # A minimax fit of tanh(x) / x on [0, 8], as a ratio of polynomials in x², highest power first.
 _NUMERATOR = (1.529248808e-08, 2.193914177e-05, 0.003574314323, 0.1344679614, 1.0)
 _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.0)
@@ -13,10 +15,6 @@ _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
 _MANY_ROWS = 64
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def _polynomial(coefficients: tuple[float, ...], x: jax.Array) -> Any:
@@ -40,7 +38,7 @@ def _rational_tanh_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arra
 
 def tanh(x: jax.Array) -> jax.Array:
     """tanh to float32 rounding, in fewer operations than XLA's on a CPU."""
-    return _rational_tanh(x) if _on_cpu() and x.dtype == jnp.float32 else jnp.tanh(x)
+    return _rational_tanh(x) if on_cpu() and x.dtype == jnp.float32 else jnp.tanh(x)
 
 
 ACTIVATIONS = {
@@ -83,7 +81,7 @@ def _narrowing_product_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.
 def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
     """x @ kernel + bias, for `x [B, inputs]`."""
     inputs, outputs = kernel.shape
-    if not _on_cpu():
+    if not on_cpu():
         return x @ kernel + bias
     if outputs <= _FEW_OUTPUTS:
         # XLA inlines matrix-vector products, and fuses their gradients with the layer below.
@@ -129,7 +127,7 @@ class Conv(nn.Module):
         shape = (size, size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        if not _on_cpu():
+        if not on_cpu():
             layout = ("NHWC", "HWIO", "NHWC")
             strides = (stride, stride)
             return bias + jax.lax.conv_general_dilated(

@@ -14,3 +14,7 @@ from .scores import fisher_product as fisher_product
 from .scores import gaussian_score as gaussian_score
 from .scores import score as score
 from .scores import softmax_score as softmax_score
+from .traces import accumulating_trace as accumulating_trace
+from .traces import dutch_trace as dutch_trace
+from .traces import replacing_trace as replacing_trace
+from .traces import true_online_change as true_online_change

@@ -37,6 +37,11 @@ _PRIMITIVES = frozenset(
 )
 
 
+def on_cpu() -> bool:
+    """Whether code that is traced now should take the form that suits a CPU."""
+    return jax.default_backend() == "cpu"
+
+
 def _is_supported(equation: Any) -> bool:
     if equation.primitive.name.startswith("scatter"):  # at one place it becomes a plain write
         return equation.invars[1].aval.size == equation.invars[1].aval.shape[-1]
@@ -71,7 +76,7 @@ def _fits_inside_a_program(jaxpr: Any) -> bool:
                 return False
         elif name != "dot_general" and not _is_supported(equation):
             return False
-        elif "reduce" in name and operands[0].size > _SUMMED:
+        if "reduce" in name and operands[0].size > _SUMMED:
             return False
         # A single step without a product is cheap, and usually part of a larger kernel.
         gains |= name == "while" or equation.params.get("length", 1) > 1
@@ -107,7 +112,7 @@ def call_fused(function: Callable[[], Any]) -> Any:
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     jaxpr, inputs = jaxprs.with_explicit_inputs(closed)
     chosen: Any = functools.partial(jax.core.eval_jaxpr, jaxpr, ())
-    if jax.default_backend() == "cpu" and _fits_inside_a_program(jaxpr):
+    if on_cpu() and _fits_inside_a_program(jaxpr):
         inlined = functools.partial(jax.core.eval_jaxpr, jaxprs.replaced(jaxpr, _row_by_row), ())
         chosen = _unless_transformed(as_one_kernel(inlined), chosen)
     return jax.tree.unflatten(jax.tree.structure(shapes), chosen(*inputs))

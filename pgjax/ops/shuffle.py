@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from pgjax.core.keys import Key, mix
+from pgjax.ops.kernels import on_cpu
 
 
 def permutations(key: Key, count: int, size: int) -> jax.Array:
@@ -23,4 +24,5 @@ def permutations(key: Key, count: int, size: int) -> jax.Array:
     words = jax.random.bits(key, (size.bit_length() + 8, 2, count, 1), jnp.uint32)
     words = jnp.stack([words[:, 0] % jnp.uint32(size), words[:, 1]], 1)
     ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
-    return jax.lax.scan(swap_or_not, ordered, words)[0].astype(jnp.int32)
+    # An accelerator would launch a kernel for each round of a loop.
+    return jax.lax.scan(swap_or_not, ordered, words, unroll=not on_cpu())[0].astype(jnp.int32)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from pgjax.algorithms.actor_critic.gae import GAEActorCritic, Samples
+from pgjax.algorithms.minibatches import MinibatchLearner
 from pgjax.core.checks import NonNegative, OptionalPositive, Size
 from pgjax.core.errors import InputError
 from pgjax.core.schedules import Rate, value_at
@@ -16,12 +17,11 @@ from pgjax.ops.control import in_any_run
 from pgjax.ops.losses import probability_ratio
 from pgjax.ops.normalize import standardize
 from pgjax.ops.scores import fisher_product
-from pgjax.ops.shuffle import permutations
 
 _BACKTRACK = 0.8
 
 
-class NPG(GAEActorCritic, name="npg"):
+class NPG(GAEActorCritic, MinibatchLearner, name="npg"):
     """Natural policy gradient (Kakade 2001) with a normalised step (Rajeswaran et al. 2017).
 
         x = (F + damping · I)⁻¹ g,   θ += x √(2 max_kl / xᵀFx)
@@ -42,15 +42,12 @@ class NPG(GAEActorCritic, name="npg"):
     num_envs: Size = 8
     num_steps: Size = 64
     num_epochs: Size = 5
-    num_minibatches: Size = 4
 
     def validate(self) -> None:
         super().validate()
         self._check_size(self.num_envs * self.num_steps, "num_envs × num_steps")
 
     def _check_size(self, size: int, source: str) -> None:
-        if size % self.num_minibatches:
-            raise InputError(f"{source} is {size}, not a multiple of num_minibatches")
         if self.normalize_advantages and size == 1:
             raise InputError(f"{source} is 1, and one standardised advantage is always zero")
 
@@ -95,26 +92,16 @@ class NPG(GAEActorCritic, name="npg"):
         parts = {"kl": weights * old.kl(new), "surrogate_gain": gain, "entropy": new.entropy()}
         return params, jax.tree.map(jnp.mean, parts)
 
-    def fit_critic(self, state: Any, samples: Samples) -> tuple[Any, jax.Array]:
-        """The state after the critic's passes over shuffled minibatches, and its mean loss."""
-        size, optimizer = len(samples.value), self.optimizer_at(state)
+    def critic_step(self, state: Any, samples: Samples) -> tuple[Any, Metrics]:
+        """One optimiser step of the critic alone."""
 
-        def loss(critic: Any, minibatch: Samples) -> jax.Array:
-            value = self.critic(state.spec)(critic, minibatch.policy.obs)[..., 0]
-            return self.value_loss(value, minibatch).mean()
+        def loss(critic: Any) -> jax.Array:
+            value = self.critic(state.spec)(critic, samples.policy.obs)[..., 0]
+            return self.value_loss(value, samples).mean()
 
-        def learn(carry: Any, rows: jax.Array) -> tuple[Any, jax.Array]:
-            value, grads = jax.value_and_grad(loss)(
-                carry[0], jax.tree.map(lambda x: x[rows], samples)
-            )
-            return optimizer.step(carry[0], carry[1], grads), value
-
-        state, key = state.next_key()
-        order = permutations(key, self.num_epochs, size).reshape(-1, size // self.num_minibatches)
-        start = state.params["critic"], state.opt_state
-        (critic, opt_state), losses = jax.lax.scan(learn, start, order)
-        state = state.replace(params=state.params | {"critic": critic}, opt_state=opt_state)
-        return state, losses.mean()
+        value, grads = jax.value_and_grad(loss)(state.params["critic"])
+        alone = self.descend(state.replace(params=state.params["critic"]), grads)
+        return alone.replace(params=state.params | {"critic": alone.params}), {"value_loss": value}
 
     def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
         self._check_size(batch.reward.size, "the batch's size")
@@ -124,8 +111,8 @@ class NPG(GAEActorCritic, name="npg"):
         share = jnp.float32(self.step_share(state, samples, step))
         actor, metrics = self.moved(state, samples, step, share)
         state = state.replace(params=state.params | {"actor": actor})
-        state, value_loss = self.fit_critic(state, samples)
-        return state, metrics | {"value_loss": value_loss, "step_share": share}
+        state, fit = self.epochs(self.critic_step, state, samples)
+        return state, metrics | fit | {"step_share": share}
 
 
 class TRPO(NPG, name="trpo"):
