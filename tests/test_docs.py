@@ -37,6 +37,11 @@ def test_the_experiment_file_in_the_manual_is_valid(tmp_path):
     assert len(pg.read_experiment(tmp_path / "experiment.toml")["algo"]) == 6
 
 
+def test_every_algorithm_has_a_row_in_the_table():
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "algorithms.md").read_text("utf-8"), re.M)
+    assert sorted(re.findall(r"`(.*?)`", "".join(cells))) == sorted(pg.algorithm_names())
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", page.read_text("utf-8")):

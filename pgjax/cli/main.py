@@ -117,6 +117,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.formatwarning = lambda message, *_, **__: f"pgjax: warning: {message}\n"
     try:
         return importlib.import_module(f"pgjax.cli.{options.command}").run(options) or 0
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        return 141
     except (InputError, OSError) as error:
         print(f"pgjax: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
