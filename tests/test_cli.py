@@ -109,6 +109,22 @@ def test_the_command_fills_the_compilation_cache(tmp_path):
     assert len(list(tmp_path.glob("cache/pgjax/*"))) >= 3
 
 
+def test_a_preset_anneals_over_the_budget_that_is_asked_for(tmp_path, monkeypatch):
+    (tmp_path / "e.toml").write_text('algorithms = "dqn"\nenvs = "CartPole-v1"\nsteps = "1M"')
+    commanded = []
+    monkeypatch.setattr("pgjax.cli.train.run_sweep", lambda *given: commanded.append(given[2]))
+    main(["train", "dqn", "CartPole-v1", "--steps", "1M"])
+    tuned = pg.preset("dqn", "CartPole-v1")
+    assert tuned.learning_rate(500_000) == 0
+    for algo in (
+        pg.Task("dqn", "CartPole-v1", "1M").algo,
+        pg.read_experiment("e.toml")["algo"][0].algo,
+        commanded[0]["algo"],
+    ):
+        assert algo == tuned.replace(**{"learning_rate.steps": 1e6})
+    assert pg.preset("gail", "CartPole-v1", 7000).learner.learning_rate.steps == 7000
+
+
 def test_every_preset_builds_and_suits_its_environment():
     for name in pg.algorithm_names():
         for env in set(tables(name)) - set(TASKS):  # those need the playground extra

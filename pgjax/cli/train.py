@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
             fixed[field] = values[0]
     of_env = {field[4:]: fixed.pop(field) for field in list(fixed) if field.startswith("env.")}
     env = make(options.env, **of_env)
-    algo = preset(name, env)
+    algo = preset(name, env, options.steps)
     for field in (*fixed, *grid):  # a misspelt option is more likely than a misspelt field
         lookup("flag", field.partition(".")[0], [*algo.fields(), "env", *_OPTIONS, *_RUNNING])
     # A grid's first point stands in for its axes while the fixed fields are checked together.

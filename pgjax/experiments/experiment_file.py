@@ -183,7 +183,8 @@ class _Reader:
                     lookup(
                         "key", key.partition(".")[0], [*plain.fields(), *_OF_TASK, "preset", "on"]
                     )
-                algo = (preset(plain.name, env) if tuned else plain).replace(**values)
+                algo = preset(plain.name, env, given["steps"]) if tuned else plain
+                algo = algo.replace(**values)
                 algo.check_env(env)
                 label = name if "algorithm" in options else plain.name
                 task = Task(algo, env, grid=grid, name=label, env_name=env_name, **given)

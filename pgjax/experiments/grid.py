@@ -79,7 +79,7 @@ class Task:
         self.env = make(env)
         if isinstance(algo, str):
             steps = preset_steps(algo, self.env) if steps is None else steps
-            algo = preset(algo, self.env)
+            algo = preset(algo, self.env, steps)
         if not isinstance(algo, Algorithm):
             raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
         self.algo, self.steps = algo, checks.budget("steps", steps)

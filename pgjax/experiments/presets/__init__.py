@@ -9,9 +9,10 @@ from typing import Any
 
 from pgjax.algorithms.base import Algorithm
 from pgjax.algorithms.registry import algorithm, algorithm_names
-from pgjax.core import text
+from pgjax.core import checks, text
 from pgjax.core.env import Env
 from pgjax.core.errors import lookup
+from pgjax.core.schedules import Schedule
 from pgjax.envs.make import make
 
 DEFAULT_STEPS = 100_000
@@ -23,11 +24,23 @@ def tables(name: str) -> dict[str, dict[str, Any]]:
     return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
 
 
-def preset(name: str, env: Env | str) -> Algorithm:
-    """The algorithm with its tuned settings for this environment, or else with its defaults."""
+def preset(name: str, env: Env | str, steps: int | str | None = None) -> Algorithm:
+    """The algorithm with its tuned settings for this environment, or else with its defaults.
+
+    Schedules that span the preset's own budget are stretched to span `steps`, if that is given.
+    """
     fields = tables(name).get(make(env).name, {})
-    fields.pop("steps", None)
-    return algorithm(name, **{field: text.parsed(value) for field, value in fields.items()})
+    tuned_for = fields.pop("steps", None)
+    budget = tuned_for if steps is None else checks.budget("steps", steps)
+
+    def stretched(value: Any) -> Any:
+        if isinstance(value, Schedule):
+            return value.replace(steps=budget) if value.steps == tuned_for else value
+        if isinstance(value, Algorithm):
+            return value.replace(**{name: stretched(x) for name, x in value.fields().items()})
+        return value
+
+    return algorithm(name, **{field: stretched(text.parsed(x)) for field, x in fields.items()})
 
 
 def preset_steps(name: str, env: Env | str) -> int:
