@@ -11,6 +11,7 @@ from PIL import Image
 from toys import taught
 
 import pgjax as pg
+from pgjax.algorithms import registry
 from pgjax.cli.main import main
 from pgjax.envs.playground import TASKS
 from pgjax.experiments.presets import tables
@@ -200,3 +201,17 @@ def test_watch_draws_each_step(name):
     pg.watch(algo, algo.init(jax.random.key(0), env), env, "agent.gif", frames=3)
     with Image.open("agent.gif") as gif:
         assert gif.n_frames == 4 and len(gif.convert("RGB").getcolors()) > 3
+
+
+def test_an_imported_file_adds_an_algorithm_to_the_command_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(registry, "_REGISTRY", dict(registry._REGISTRY))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = "import pgjax as pg\nclass Keen(pg.QLearning, name='keen'):\n    gamma: float = 0.5"
+    for name in ("keen_learner.py", "json.py"):
+        (tmp_path / name).write_text(source)
+    command = ["train", "keen", *TRAIN[2:], "--steps", "100", "--out", "out", "--import"]
+    assert main([*command, "absent.py"]) == main([*command, "json.py"]) == 2
+    assert "rename json.py" in capsys.readouterr().err
+    assert main([*command, "keen_learner.py"]) == 0
+    algo, _ = pg.load("out").agent()
+    assert (type(algo).__name__, algo.gamma) == ("Keen", 0.5)

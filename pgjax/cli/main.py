@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(
+        own = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
@@ -52,6 +52,16 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        own.set_defaults(modules=[])
+        if name not in ("report", "reproduce"):
+            own.add_argument(
+                "--import",
+                dest="modules",
+                action="append",
+                metavar="FILE.py",
+                help="first import this file of yours, for its algorithms and environments",
+            )
+        return own
 
     train = command("train", "train many seeds of one algorithm on one environment", _TRAIN_HELP)
     train.add_argument("algorithm")
@@ -103,6 +113,15 @@ def _use_compilation_cache() -> None:
     os.environ.setdefault("MPLBACKEND", "Agg")
 
 
+def _import(path: Path) -> None:
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(f"--import needs a Python file, and {path} is not one")
+    sys.path.append(str(path.resolve().parent))
+    found = getattr(importlib.import_module(path.stem), "__file__", None)
+    if found is None or not path.samefile(found):
+        raise InputError(f"another module is called {path.stem}; rename {path}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = _parser()
@@ -116,6 +135,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         warnings.formatwarning = lambda message, *_, **__: f"pgjax: warning: {message}\n"
     try:
+        for module in options.modules:
+            _import(Path(module))
         return importlib.import_module(f"pgjax.cli.{options.command}").run(options) or 0
     except BrokenPipeError:  # the reader, such as head, has seen enough
         return 141

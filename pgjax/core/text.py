@@ -117,6 +117,15 @@ def parsed(value: Any) -> Any:
     return parse(value) if isinstance(value, str) else value
 
 
+def _constructor(name: str) -> Callable[..., Any]:
+    if name.startswith("user.") and name not in _CONSTRUCTORS:
+        raise InputError(
+            f"{name.removeprefix('user.')} is your own code, which has not been imported "
+            "(the command line has --import)"
+        )
+    return _CONSTRUCTORS[lookup("name", name, _CONSTRUCTORS)]
+
+
 def _evaluate(node: ast.expr, arrays: Callable[[str], np.ndarray] | None) -> Any:
     match node:
         case ast.Constant(value=value):
@@ -134,11 +143,11 @@ def _evaluate(node: ast.expr, arrays: Callable[[str], np.ndarray] | None) -> Any
         case ast.Call(func=ast.Name(id="array"), args=[ast.Constant(value=str(key))]) if arrays:
             return arrays(key)
         case ast.Call(func=ast.Name(id="function"), args=[ast.Constant(value=name)]):
-            return _CONSTRUCTORS[lookup("function", name, _CONSTRUCTORS)]
+            return _constructor(str(name))
         case ast.Call(func=ast.Name(id="opaque"), args=[ast.Constant(value=str(name))]):
             raise InputError(f"{name} is your own code, which text cannot hold")
         case ast.Call(func=callee, args=args, keywords=keywords):
-            constructor = _CONSTRUCTORS[lookup("name", ast.unparse(callee), _CONSTRUCTORS)]
+            constructor = _constructor(ast.unparse(callee))
             positional = [_evaluate(arg, arrays) for arg in args]
             named = {str(keyword.arg): _evaluate(keyword.value, arrays) for keyword in keywords}
             try:

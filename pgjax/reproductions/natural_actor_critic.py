@@ -13,7 +13,7 @@ from pgjax.reproductions import kit
 
 STEPS, ROWS = 100_000, 10
 TUNING, SCORING = range(100, 104), range(20)
-RATES = [0.001, 0.003, 0.01, 0.03, 0.1]
+RATES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0]
 SHARED: dict[str, Any] = {"network": pg.Linear(bias=False), "optimizer": "sgd", "num_envs": 1}
 SHARED |= {"critic_learning_rate": 0.02, "reward_learning_rate": 0.002}
 
