@@ -183,6 +183,20 @@ def test_the_convolution_equals_flaxs(monkeypatch, stride, on_cpu):
     )
 
 
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_layer_normalisation_and_its_gradients_equal_flaxs(monkeypatch, on_cpu):
+    monkeypatch.setattr(layers, "on_cpu", lambda: on_cpu)
+    arguments = {"params": {"scale": normal(0, 6), "bias": normal(1, 6)}}, 2 + normal(2, 3, 5, 6)
+
+    def value_and_grads(layer):
+        total = jax.value_and_grad(lambda *a: jnp.sin(layer.apply(*a)).sum(), (0, 1))
+        return jax.tree.leaves(jax.jit(total)(*arguments))
+
+    pairs = zip(value_and_grads(layers.LayerNorm()), value_and_grads(nn.LayerNorm()), strict=True)
+    for ours, theirs in pairs:
+        np.testing.assert_allclose(ours, theirs, atol=2e-4)
+
+
 def test_a_named_optimizer_equals_optax_on_the_tree():
     params, grads = ({"a": normal(s, 3, 2), "b": normal(s + 1, 4)} for s in (0, 2))
     reference = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(0.1))

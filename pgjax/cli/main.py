@@ -1,6 +1,7 @@
 """The command line's grammar. Commands are imported only once one has been chosen."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -131,6 +132,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.flags = flags
     if argv is None:
         _use_compilation_cache()
+        gc.set_threshold(50_000)  # imports and tracing make many objects and little garbage
         # Schedulers send SIGTERM before they pre-empt a job; like Ctrl-C, it stores the progress.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         warnings.formatwarning = lambda message, *_, **__: f"pgjax: warning: {message}\n"

@@ -73,7 +73,7 @@ class Driver:
 
     def run(self, pending: Sequence[Job], show: Show) -> None:
         waiting = iter(pending)
-        self._workers.expect(len(pending))
+        self._workers.expect(pending)
         try:
             self._fill(waiting)
             while self._active:

@@ -49,16 +49,20 @@ class Threads:
             self._idle.put(devices[slot % len(devices)])
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(2 * self.count, thread_name_prefix="pgjax")
+        self._compilers = ThreadPoolExecutor(max(1, _cores() // 2), "pgjax-compile")
         self._spare = threading.Semaphore(0)
         self._first = devices[0]
 
-    def expect(self, jobs: int) -> None:
-        """Let the jobs that do not divide among the cores share them with the first ones.
+    def expect(self, jobs: Sequence[Job]) -> None:
+        """Keep every core busy: compile later programs early, and start the odd jobs at once.
 
-        Left until last, they would keep some cores idle.
+        The jobs that do not divide among the cores share them with the first ones.
         """
-        if self._can_share and jobs > self.count and jobs % self.count:
-            self._spare.release(jobs % self.count)
+        if self._can_share and len(jobs) > self.count and len(jobs) % self.count:
+            self._spare.release(len(jobs) % self.count)
+        for program, width in list(dict.fromkeys((x.group.program, x.width) for x in jobs))[1:]:
+            # A failure is raised again when a job needs the program.
+            self._compilers.submit(program.compiled, width, self._first, self.vectorize)
 
     def submit(self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float) -> Future[Any]:
         """Start training a job for about `seconds`."""
@@ -89,6 +93,7 @@ class Threads:
     def stop(self) -> None:
         """End every leg after its present slice, and wait for that."""
         self._stop.set()
+        self._compilers.shutdown(cancel_futures=True)
         self._pool.shutdown()
 
 
@@ -112,7 +117,7 @@ class Cluster:
         }
         self._executor = client.get_executor(pure=False)
 
-    def expect(self, jobs: int) -> None:
+    def expect(self, jobs: Sequence[Job]) -> None:
         """Dask balances its own workers."""
 
     def submit(self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float) -> Future[Any]:

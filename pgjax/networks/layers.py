@@ -113,6 +113,40 @@ class Dense(nn.Module):
         return affine(x, kernel, bias)
 
 
+def _row_means(x: jax.Array) -> jax.Array:
+    """`[B, D] -> [B, 1]`. On a CPU, a product with a vector is faster than XLA's reduction."""
+    if not on_cpu():
+        return x.mean(-1, keepdims=True)
+    return (x @ jnp.full(x.shape[-1], 1 / x.shape[-1], x.dtype))[:, None]
+
+
+def _standardized_rows(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    centred = x - _row_means(x)
+    scale = jax.lax.rsqrt(_row_means(centred * centred) + 1e-6)
+    return centred * scale, scale
+
+
+@jax.custom_jvp
+def _standardize(x: jax.Array) -> jax.Array:
+    return _standardized_rows(x)[0]
+
+
+@_standardize.defjvp
+def _standardize_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (y, scale), (dx,) = _standardized_rows(*primals), tangents
+    return y, scale * (dx - _row_means(dx) - y * _row_means(y * dx))
+
+
+class LayerNorm(nn.Module):
+    """Standardises the last axis (Ba et al. 2016), with the parameters of flax's `LayerNorm`."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        return (_standardize(x.reshape(-1, x.shape[-1])) * scale + bias).reshape(x.shape)
+
+
 class Conv(nn.Module):
     """An unpadded square convolution of `[B, H, W, C]`, with the parameters of flax's `Conv`."""
 

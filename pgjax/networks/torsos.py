@@ -12,7 +12,7 @@ from pgjax.core import checks
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.spec import Box, Space
 from pgjax.core.text import constructible
-from pgjax.networks.layers import ACTIVATIONS, Conv, Dense, initializer
+from pgjax.networks.layers import ACTIVATIONS, Conv, Dense, LayerNorm, initializer
 
 
 def _sizes(name: str, value: Any) -> tuple[int, ...]:
@@ -42,7 +42,7 @@ class _Stack(nn.Module):
 
     @nn.nowrap
     def _activate(self, x: jax.Array) -> jax.Array:
-        x = nn.LayerNorm()(x) if self.layer_norm else x
+        x = LayerNorm()(x) if self.layer_norm else x
         return ACTIVATIONS.get(self.activation, self.activation)(x)
 
     @nn.nowrap

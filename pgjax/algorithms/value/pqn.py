@@ -17,6 +17,8 @@ from pgjax.networks.torsos import MLP, Torso
 from pgjax.ops.optimizers import OptimizerChoice
 from pgjax.ops.returns import lambda_returns
 
+_BLOCK = 128
+
 
 class PQN(QNetworkLearner, MinibatchLearner, name="pqn"):
     """Parallelised Q-network (Gallici et al. 2025).
@@ -47,8 +49,11 @@ class PQN(QNetworkLearner, MinibatchLearner, name="pqn"):
         def best(obs: jax.Array) -> jax.Array:
             return self._q_values(state.params, state.spec, obs).max(-1)
 
-        # Row by row, a convolution's intermediate values stay in the cache.
-        next_value = next_values(best, batch, jax.lax.map(best, batch.obs))
+        # In blocks of rows, a convolution's intermediate values stay in the cache.
+        length, envs = batch.reward.shape
+        rows = max(n for n in range(1, max(1, _BLOCK // envs) + 1) if length % n == 0)
+        value = jax.lax.map(best, batch.obs.reshape(-1, rows, *batch.obs.shape[1:]))
+        next_value = next_values(best, batch, value.reshape(length, envs))
         ends = batch.terminated, batch.truncated
         return lambda_returns(batch.reward, next_value, *ends, self.gamma, self.q_lambda)
 
