@@ -227,7 +227,7 @@ def test_online_learners_compile_to_one_kernel(name):
         ("td-ac", {"ridge": 0.1}, "least-squares"),
         ("lstd-ac", {"critic_learning_rate": 2.0}, "between 0 and 1"),
         ("forward-ac", {"num_steps": 5}, "whole episodes"),
-        ("trpo", {"num_minibatches": 7}, "multiple"),
+        ("trpo", {"num_minibatches": 7}, "does not divide"),
         ("reinforce", {"baseline": abs, "normalize_rewards": True}, "units"),
     ],
 )

@@ -21,6 +21,7 @@ from pgjax.core.memory import require_memory
 from pgjax.core.transition import Transition
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.gradients import policy_gradient
+from pgjax.ops.kernels import on_cpu
 from pgjax.ops.scores import over_weights
 
 Estimator = Callable[[Any, Any, Transition], Any]
@@ -195,6 +196,6 @@ def _draw(
 
     # As in a sweep, only accelerators gain from vmap; a CPU just takes longer to compile it.
     width = max(_STEPS_AT_ONCE // (env.spec.max_steps * count), 1)
-    batch_size = None if jax.default_backend() == "cpu" else width
+    batch_size = None if on_cpu() else width
     estimates, truncated = jax.lax.map(draw, jax.random.split(key, samples), batch_size=batch_size)
     return estimates, truncated.mean()

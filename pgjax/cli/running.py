@@ -67,7 +67,7 @@ def _show(results: Any, out: Path) -> None:
     shown["iqm_low"] = (scores["iqm_low"] + " to " + scores["iqm_high"]).replace("- to -", "-")
     shown = shown.drop(columns="iqm_high").rename(columns={"iqm": "IQM", "iqm_low": "95% interval"})
     title = f"Final {results.score.replace('_', ' ')}"
-    print_table(title, list(shown), shown.fillna("").itertuples(index=False))
+    print_table(title, list(shown), shown.astype(object).fillna("").itertuples(index=False))
     if hidden > 0:
         print(f"These are the best {_MAX_ROWS} settings; {hidden:,} more are stored.")
     if table["diverged"].any():

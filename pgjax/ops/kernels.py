@@ -94,13 +94,14 @@ def _row_by_row(equation: Any) -> Any:
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark a function of arrays, which must close over no traced value, as one kernel."""
 
-    # XLA aborts on a kernel with an unused input, so the inputs are also its outputs.
+    # XLA aborts on a kernel with an unused input. So the inputs are also its outputs, and a barrier
+    # keeps constant inputs from being copied into it.
     @jax.jit
     def kernel(*args: Any) -> Any:
         return jax.lax.optimization_barrier((function(*args), args))
 
     def marked(*args: Any) -> Any:
-        (first, *rest), structure = jax.tree.flatten(kernel(*args))
+        (first, *rest), structure = jax.tree.flatten(kernel(*jax.lax.optimization_barrier(args)))
         first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
         return jax.lax.optimization_barrier(jax.tree.unflatten(structure, [first, *rest]))[0]
 
