@@ -43,25 +43,26 @@ def suited(name: str) -> tuple[pg.Algorithm, pg.Env]:
     raise LookupError(f"no environment suits {name}")
 
 
-def _speed(run: Callable[[int], int]) -> tuple[float, float]:
-    """The seconds of the first call, and the steps a second at a budget that takes a while."""
-    budget, compiling = 1, timed(run, 1)[1]
-    steps, seconds = timed(run, budget)
-    while seconds < SECONDS:
-        # A sweep's fixed cost hides its rate at first, so the budget grows by at most 30 times.
-        budget = int(budget * min(30, 2.5 * SECONDS / seconds))
+def _speed(run: Callable[[int], int]) -> tuple[float, float, float]:
+    """The seconds of the first and of a second call of one step, and the rate of further steps."""
+    compiling, (first, fixed) = timed(run, 1)[1], timed(run, 1)
+    budget, extra = 1, 0.0
+    while extra < (wanted := max(SECONDS, fixed)):
+        # The fixed cost hides the rate at first, so the budget grows by at most 50 times.
+        budget = int(budget * min(50, 2 * wanted / max(extra, fixed / 20)))
         steps, seconds = timed(run, budget)
-    return compiling, steps / seconds
+        extra = seconds - fixed
+    return compiling, fixed, (steps - first) / extra
 
 
 def measure(name: str) -> dict[str, Any]:
     algo, env = suited(name)
 
-    def one_run(key: jax.Array, iterations: int) -> Any:
-        first = algo.init(key, env)
-        return jax.lax.fori_loop(0, iterations, lambda _, state: algo.step(state, env)[0], first)
-
-    plain = jax.jit(jax.vmap(one_run, (0, None)))
+    @jax.jit
+    def plain(keys: jax.Array, iterations: int) -> Any:
+        # Two separate maps, or a learner that ignores its key would be trained only once.
+        states, step = jax.vmap(algo.init, (0, None))(keys, env), jax.vmap(algo.step, (0, None))
+        return jax.lax.fori_loop(0, iterations, lambda _, states: step(states, env)[0], states)
 
     def swept(seeds: int, steps: int) -> int:
         return int(pg.sweep(algo, env, steps, seeds, evaluations=0).scores()["step"].sum())
@@ -79,15 +80,19 @@ def measure(name: str) -> dict[str, Any]:
 def main(names: list[str]) -> None:
     counts = (f"{seeds} seed{'s' * (seeds > 1)}" for seeds in SEEDS)
     header("Algorithm", "Environment", *counts, "Compile, s", "Peak MB")
-    ratios = []
+    ratios, each_run = [], []
     for name in names or pg.algorithm_names():
         found = in_new_process("every_algorithm.py", "--measure", name)
-        (compiling, speeds), (_, plain) = (np.transpose(found[x]) for x in ("ours", "plain"))
+        compiling, fixed, speeds = np.transpose(found["ours"])
+        plain = np.transpose(found["plain"])[2]
+        each_run.append(1000 * fixed[-1] / SEEDS[-1])
         ratios.append(speeds / plain)
         cells = (f"{rate(x)} ({ratio:.1f})" for x, ratio in zip(speeds, ratios[-1], strict=True))
         row(f"`{name}`", found["env"], *cells, f"{compiling[0]:.1f}", f"{found['megabytes']:.0f}")
     means = (f"{statistics.geometric_mean(column):.1f}" for column in np.transpose(ratios))
     print(f"\nGeometric means of the ratios: {', '.join(means)}")
+    least, middle, most = np.quantile(each_run, (0, 0.5, 1))
+    print(f"A run of one iteration: {least:.1f} to {most:.1f} ms, with the median {middle:.1f}")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from pgjax.experiments.progress import progress_bar
 from pgjax.experiments.results import Results
 from pgjax.experiments.store import Store
 from pgjax.experiments.workers import Cluster, Threads, connected
+from pgjax.training.chunk import one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction
 
 
@@ -106,7 +107,8 @@ def sweep(
             pending = remaining_jobs(plan, runs, store, workers)
             total = sum(job.group.steps * len(job.runs) for job in pending)
             count = sum(len(job.runs) for job in pending)
-            with progress_bar(total, count, progress and bool(pending)) as show:
+            shown = progress and bool(pending)
+            with one_thread_for_each_solve(), progress_bar(total, count, shown) as show:
                 Driver(plan, store, workers, seconds, callback).run(pending, show)
     return Results(store, plan)
 

@@ -1,12 +1,14 @@
 """Driving a chunk of runs from the host, in slices short enough to report on and to interrupt."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from pgjax.core.counter import Counter
 from pgjax.training.loop import Totals
@@ -16,6 +18,13 @@ Log = dict[str, np.ndarray]
 
 _SLICE_SECONDS = 0.5
 _FIRST_SLICE_STEPS = 2048
+
+_libraries = functools.cache(ThreadpoolController)
+
+
+def one_thread_for_each_solve() -> Any:
+    """A context for training. LAPACK's own threads would spin on the cores of other runs."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 @dataclasses.dataclass

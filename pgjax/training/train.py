@@ -13,7 +13,7 @@ from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, fast_key
 from pgjax.training import loop
-from pgjax.training.chunk import Chunk
+from pgjax.training.chunk import Chunk, one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction, Totals
 from pgjax.training.program import leaves_of, program_for, stack_leaves
 
@@ -59,8 +59,9 @@ def train(
         states = _with_run_axis(jax.device_put(_matching(state, program.state), device))
     chunk = Chunk.of(program, states)
     begun = np.asarray(states.steps) - np.asarray(states.surplus)
-    for _ in chunk.run(program, compiled, leaves, marks, begun):
-        pass
+    with one_thread_for_each_solve():  # as in a sweep, so that the two round alike
+        for _ in chunk.run(program, compiled, leaves, marks, begun):
+            pass
     return _without_run_axis(chunk.states), {name: x[0] for name, x in chunk.log().items()}
 
 
