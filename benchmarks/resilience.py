@@ -2,7 +2,6 @@
 
 import json
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from common import peak_megabytes
 from workloads import WORKLOADS
 
 import pgjax as pg
@@ -68,7 +68,7 @@ def _many_runs(folder: Path, algorithm: str, runs: int) -> None:
     begun = time.perf_counter()
     pg.sweep(algo, env, steps, 10, grid, out=folder, **options)
     swept = time.perf_counter()
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    megabytes = peak_megabytes()
     assert pg.load(folder).summary()["runs"].sum() == runs
     print(json.dumps([swept - begun, megabytes, time.perf_counter() - swept]))
 
