@@ -12,7 +12,7 @@ import pgjax as pg
 from pgjax.reproductions import kit
 
 STEPS, ROWS = 100_000, 10
-TUNING, SCORING = range(100, 104), range(20)
+TUNING, SCORING = range(100, 120), range(20)
 RATES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0]
 SHARED: dict[str, Any] = {"network": pg.Linear(bias=False), "optimizer": "sgd", "num_envs": 1}
 SHARED |= {"critic_learning_rate": 0.02, "reward_learning_rate": 0.002}
@@ -49,7 +49,7 @@ def run() -> kit.Outcome:
         ),
     ]
     figure, (ax,) = kit.figure(
-        {"xlabel": "Steps, thousands", "ylabel": "Share of the possible gain"}
+        {"xlabel": "Steps, thousands", "ylabel": "Share of the possible gain", "ylim": (0, 1)}
     )
     kit.lines(ax, np.arange(1, ROWS + 1) * STEPS / ROWS / 1000, found, found.values())
     return kit.Outcome(claims, figure)
