@@ -50,6 +50,7 @@ ROWS = [
     Row("Pendulum-v1", "trpo", -175, 200_000, "-175", _ZOO.format("100k")),
     Row("MountainCarContinuous-v0", "ppo", 90, 300_000, "88", _ZOO.format("20k")),
     Row("Breakout-MinAtar", "ppo", 40, 10**7, "40", _OLDER.format("PureJaxRL's plot")),
+    Row("Breakout-MinAtar", "pqn", 40, 10**7, "40", _OLDER.format("PureJaxRL's plot of PPO")),
     Row("SpaceInvaders-MinAtar", "ppo", 168, 10**7, "168", _OLDER.format("PureJaxRL")),
     Row("Freeway-MinAtar", "ppo", 58, 10**7, "58", "gymnax's PPO checkpoint"),
     Row("Asterix-MinAtar", "pqn", 65, 10**7, "70", _OLDER.format("PQN's notebook, 10M steps")),
