@@ -23,8 +23,8 @@ EXPERIMENT = """
 envs = ["CartPole-v1"]
 seeds = 3
 evaluations = 3
-algorithms.ppo = { preset = false, steps = "900k", normalize_observations = true }
-algorithms.dqn = { preset = false, steps = "450k", normalize_rewards = true }
+algorithms.ppo = { preset = false, steps = "4M", normalize_observations = true }
+algorithms.dqn = { preset = false, steps = "2M", normalize_rewards = true }
 """
 
 
