@@ -11,14 +11,14 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from common import peak_megabytes
+from common import peak_megabytes, timed
 from workloads import WORKLOADS
 
 import pgjax as pg
 from pgjax.core.files import state_to_arrays
 from pgjax.experiments.store import Store
 
-KILLS = 20
+KILLS, PAIRS = 20, 15
 EXPERIMENT = """
 envs = ["CartPole-v1"]
 seeds = 3
@@ -89,21 +89,22 @@ def scale(folder: Path) -> None:
 
 
 def saving(folder: Path) -> None:
-    """The time spent in the store during the benchmark's PPO sweep, waits for the disk too."""
+    """What storing adds to the benchmark's PPO sweep, and how long its threads are in the store."""
     workload, spent, save = WORKLOADS["ppo-64"], [], Store.save
-    algo = pg.PPO(**workload.pgjax)
+    job = pg.PPO(**workload.pgjax), workload.env, workload.steps, workload.seeds
 
-    def timed(*arguments: object) -> None:
-        begun = time.perf_counter()
-        save(*arguments)
-        spent.append(time.perf_counter() - begun)
+    def seconds(out: Path | None) -> float:
+        return timed(pg.sweep, *job, evaluations=0, out=out)[1]
 
-    pg.sweep(algo, workload.env, 1, 1, evaluations=0)
-    with mock.patch.object(Store, "save", timed):
-        begun = time.perf_counter()
-        pg.sweep(algo, workload.env, workload.steps, workload.seeds, evaluations=0, out=folder)
-        total = time.perf_counter() - begun
-    print(f"saving took {sum(spent):.2f} s of {total:.1f} s: {sum(spent) / total:.1%}")
+    seconds(None)
+    with mock.patch.object(Store, "save", lambda *given: spent.append(timed(save, *given)[1])):
+        pairs = [(seconds(folder / str(pair)), seconds(None)) for pair in range(PAIRS)]
+    stored, unstored = np.transpose(pairs)
+    low, middle, high = np.quantile(stored / unstored - 1, (0.25, 0.5, 0.75))
+    print(
+        f"Storing adds {middle:.1%} to {np.median(unstored):.1f} s (quartiles of {PAIRS} pairs: "
+        f"{low:.1%}, {high:.1%}). Writes, with their waits, span {sum(spent) / stored.sum():.1%}."
+    )
 
 
 if __name__ == "__main__":
