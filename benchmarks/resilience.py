@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from common import peak_megabytes, timed
+from common import header, in_new_process, peak_megabytes, row, timed
 from workloads import WORKLOADS
 
 import pgjax as pg
@@ -65,27 +65,21 @@ def _many_runs(folder: Path, algorithm: str, runs: int) -> None:
     grid = {"gamma": np.linspace(0.9, 0.99, runs // 10)}
     options = {"evaluations": 2, "episodes": 4}
     pg.sweep(algo, env, 1, 64, **options)
-    begun = time.perf_counter()
-    pg.sweep(algo, env, steps, 10, grid, out=folder, **options)
-    swept = time.perf_counter()
+    _, sweeping = timed(pg.sweep, algo, env, steps, 10, grid, out=folder, **options)
     megabytes = peak_megabytes()
-    assert pg.load(folder).summary()["runs"].sum() == runs
-    print(json.dumps([swept - begun, megabytes, time.perf_counter() - swept]))
+    summary, loading = timed(lambda: pg.load(folder).summary())
+    assert summary["runs"].sum() == runs
+    print(json.dumps([sweeping, megabytes, loading]))
 
 
 def scale(folder: Path) -> None:
     """Time and memory at 1,000 and 10,000 short runs, ten seeds a setting, in new processes."""
-    print("| Algorithm | Runs | Sweep, s | Peak MB | Load and summary, s |\n|---|---|---|---|---|")
+    header("Algorithm", "Runs", "Sweep, s", "Peak MB", "Load and summary, s")
     for algorithm in sys.argv[2:] or ("q-learning", "ppo"):
         for runs in (1000, 10_000):
-            arguments = "_many_runs", folder / f"{algorithm}-{runs}", algorithm, str(runs)
-            sweep, megabytes, load = json.loads(
-                subprocess.check_output([sys.executable, __file__, *arguments])
-            )
-            print(
-                f"| {algorithm} | {runs:,} | {sweep:.1f} | {megabytes:.0f} | {load:.1f} |",
-                flush=True,
-            )
+            arguments = "_many_runs", folder / f"{algorithm}-{runs}", algorithm, runs
+            sweep, megabytes, load = in_new_process("resilience.py", *arguments)
+            row(algorithm, f"{runs:,}", f"{sweep:.1f}", f"{megabytes:.0f}", f"{load:.1f}")
 
 
 def saving(folder: Path) -> None:

@@ -11,7 +11,6 @@ seeds shared among a thread for each core.
 import argparse
 import os
 import statistics
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from common import timed
 from rich.console import Console
 from rich.table import Table
 
@@ -80,25 +80,24 @@ def plain_jax(mdp: Any, steps: int) -> Callable[[jax.Array], jax.Array]:
     return jax.jit(jax.vmap(run))
 
 
-def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    """The median of the seconds taken, and the last result."""
-    seconds = []
-    for _ in range(repeats):
-        began, result = time.perf_counter(), work()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds), result
+def repeated(work: Callable[[], Any], repeats: int) -> tuple[Any, float]:
+    """The last result, and the median of the seconds taken."""
+    results, seconds = zip(*(timed(work) for _ in range(repeats)), strict=True)
+    return results[-1], statistics.median(seconds)
 
 
 def time_numpy(mdp: Any, steps: int, repeats: int) -> Timing:
-    seconds, returns = timed(lambda: [numpy_loop(mdp, seed, steps) for seed in range(2)], repeats)
+    returns, seconds = repeated(
+        lambda: [numpy_loop(mdp, seed, steps) for seed in range(2)], repeats
+    )
     return Timing(2 * steps / seconds, 0.0, float(np.mean(returns)))
 
 
 def time_plain_jax(mdp: Any, seeds: int, steps: int, repeats: int, threads: int) -> Timing:
     shares = list(jax.random.split(jax.random.key(0), (threads, -(-seeds // threads))))
-    compiling, compiled = timed(lambda: plain_jax(mdp, steps).lower(shares[0]).compile(), 1)
+    compiled, compiling = timed(lambda: plain_jax(mdp, steps).lower(shares[0]).compile())
     with ThreadPoolExecutor(threads) as pool:
-        seconds, returns = timed(
+        returns, seconds = repeated(
             lambda: np.array(list(pool.map(lambda keys: np.array(compiled(keys)), shares))), repeats
         )
     return Timing(returns.size * steps / seconds, compiling, float(returns.mean()))
@@ -110,8 +109,8 @@ def time_pgjax(mdp: Any, seeds: int, steps: int, repeats: int) -> Timing:
     def sweep(steps: int) -> Any:
         return pg.sweep(algo, mdp, steps, seeds, evaluations=0, progress=False)
 
-    compiling, _ = timed(lambda: sweep(10), 1)
-    seconds, results = timed(lambda: sweep(steps), repeats)
+    _, compiling = timed(sweep, 10)
+    results, seconds = repeated(lambda: sweep(steps), repeats)
     log = results.to_dataframe()
     score = (log.train_return * log.episodes).sum() / log.episodes.sum()
     return Timing(seeds * steps / seconds, compiling, score)
