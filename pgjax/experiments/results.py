@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgjax.algorithms import agents
 from pgjax.algorithms.base import Algorithm
 from pgjax.analysis.statistics import iqm_by_row
 from pgjax.core import checks
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
+from pgjax.experiments import stored_agents
 from pgjax.experiments.grid import Task, label
 from pgjax.experiments.plan import Plan, Run
-from pgjax.experiments.store import Store, runs_in, seeds_in
+from pgjax.experiments.store import Store, seeds_in
 
 _LEADING = ("step", "eval_return", "train_return", "diverged")
 
@@ -226,14 +226,8 @@ class Results:
         self, setting: str, algo: Algorithm | None = None, env: Env | None = None
     ) -> tuple[Algorithm, Env]:
         """A setting's algorithm and environment. Pass those that hold code of your own."""
-        if live := self._live.get(setting):
-            return live.algo, live.env
-
-        def table(key: str) -> np.ndarray:
-            return self._store.read("arrays", f"{key}.npz")["array"]
-
-        record = self.settings[setting]
-        return agents.rebuild(record, table, algo, env)
+        record, live = self.settings[setting], self._live.get(setting)
+        return stored_agents.configuration(self._store, setting, record, live, algo, env)
 
     def agent(
         self,
@@ -255,13 +249,19 @@ class Results:
         if len(found) > 1:
             varying = [name for name, x in self._labels.loc[found].items() if x.nunique() > 1]
             raise InputError(f"{len(found)} settings match; also give {', '.join(varying)}")
-        seed = min(self._seeds[found[0]]) if seed is None else seed
-        if (found[0], seed) not in self._files:
-            raise InputError(f"{self.name(found[0])} has no finished run with seed {seed}")
-        arrays = self._store.read("agents", self._files[found[0], seed])
-        place = runs_in(arrays).index((found[0], seed))
-        algo, env = self.configuration(found[0], algo, env)
-        return algo, agents.restore({name: x[place] for name, x in arrays.items()}, algo, env)
+        setting = found[0]
+        seed = min(self._seeds[setting]) if seed is None else seed
+        return stored_agents.agent(
+            self._store,
+            setting,
+            self.settings[setting],
+            self._live.get(setting),
+            algo,
+            env,
+            seed=seed,
+            file=self._files.get((setting, seed)),
+            name=self.name(setting),
+        )
 
     def __repr__(self) -> str:
         return self.summary().to_string(index=False)
