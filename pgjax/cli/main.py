@@ -100,6 +100,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     reproduce.add_argument("--out", metavar="FOLDER", help="for the figures (runs/reproductions)")
 
+    check = command("check", "try an environment against its own spaces and time limit")
+    check.add_argument("env")
+    check.add_argument("--steps", metavar="N", help="steps to try, such as 100k")
+
     listing = command("list", "list the algorithms and environments, or one's fields")
     listing.add_argument("name", nargs="?", help="an algorithm or an environment")
     listing.add_argument("env", nargs="?", help="show the algorithm's preset for this environment")
@@ -127,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = _parser()
     options, flags = parser.parse_known_args(argv)
-    if flags and options.command not in ("train", "watch"):
+    if flags and options.command not in ("train", "watch", "check"):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     options.flags = flags
     if argv is None:
