@@ -218,6 +218,14 @@ class FiniteMDP(Env):
         """This MDP, marked as the named problem with these options."""
         return self.replace(name=name, options=options)
 
+    def is_version_of(self, problem: "FiniteMDP") -> bool:
+        """Whether this is the named problem, perhaps changed, and not a namesake of it."""
+        same_frame = self.layout == problem.layout and (
+            (self.spec.observation, self.spec.action, self.num_states)
+            == (problem.spec.observation, problem.spec.action, problem.num_states)
+        )
+        return self.name == problem.name and (bool(self._options()) or same_frame)
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some of the constructor's arguments changed."""
         arguments = self.as_call()[1]

@@ -1,8 +1,12 @@
-"""Tuned settings, stored as data: a TOML file for each algorithm, a table for each environment.
+"""Settings for an algorithm on an environment: a stored table, or else a choice from the spaces.
 
-Values are numbers or the text form of a setting. `steps` is the budget they were tuned for.
+Each algorithm has a TOML file, with a table for each environment. Values are numbers or the text
+form of a setting. `steps` is the budget that they were written for, and `origin` says whether they
+were "tuned" here, are "published", or are "untuned".
 """
 
+import copy
+import functools
 import tomllib
 from importlib import resources
 from typing import Any
@@ -12,37 +16,89 @@ from pgjax.algorithms.registry import algorithm, algorithm_names
 from pgjax.core import checks, text
 from pgjax.core.env import Env
 from pgjax.core.errors import lookup
-from pgjax.core.schedules import Schedule
+from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.make import make
+from pgjax.experiments.presets.budgets import refitted
 
 DEFAULT_STEPS = 100_000
+# What an imitator learns from is its input, which no preset can hold.
+_INPUTS = ("demonstrations", "expert", "expert_visits")
 
 
 def tables(name: str) -> dict[str, dict[str, Any]]:
     """An algorithm's presets, by the environment's name."""
-    file = resources.files(__name__) / f"{lookup('algorithm', name, algorithm_names())}.toml"
-    return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
+    return copy.deepcopy(_read(lookup("algorithm", name, algorithm_names())))
 
 
 def preset(name: str, env: Env | str, steps: int | str | None = None) -> Algorithm:
-    """The algorithm with its tuned settings for this environment, or else with its defaults.
+    """The algorithm with its stored settings for this environment, or else with its defaults.
 
-    Schedules that span the preset's own budget are stretched to span `steps`, if that is given.
+    If `steps` is given, every schedule is stretched to span the same share of that budget.
     """
-    fields = tables(name).get(make(env).name, {})
-    tuned_for = fields.pop("steps", None)
-    budget = tuned_for if steps is None else checks.budget("steps", steps)
-
-    def stretched(value: Any) -> Any:
-        if isinstance(value, Schedule):
-            return value.replace(steps=budget) if value.steps == tuned_for else value
-        if isinstance(value, Algorithm):
-            return value.replace(**{name: stretched(x) for name, x in value.fields().items()})
-        return value
-
-    return algorithm(name, **{field: stretched(text.parsed(x)) for field, x in fields.items()})
+    env, plain = make(env), algorithm(name)
+    table = _table(name, env)
+    fields = {k: text.parsed(x) for k, x in table.items() if k not in ("steps", "origin")}
+    algo, written_for = plain.replace(**fields), table.get("steps", DEFAULT_STEPS)
+    budget = written_for if steps is None else checks.budget("steps", steps)
+    # The defaults of a user's class were written for a budget that we cannot know.
+    is_ours = type(plain).__module__.startswith("pgjax.")
+    return refitted(algo, written_for, budget) if is_ours else algo
 
 
 def preset_steps(name: str, env: Env | str) -> int:
-    """The budget for which the preset was tuned, or 100,000 if there is no preset."""
-    return tables(name).get(make(env).name, {}).get("steps", DEFAULT_STEPS)
+    """The budget for which the preset was written, or 100,000 if there is none."""
+    return _table(name, make(env)).get("steps", DEFAULT_STEPS)
+
+
+def provenance(algo: Algorithm, env: Env, steps: int | str | None = None) -> str:
+    """Whether these settings were tuned for this environment, as a phrase for tables.
+
+    "tuned" or "published" is the preset as it is, at any budget. ", changed" follows if some of
+    its values, or of the environment's, differ. Anything else is "untuned".
+    """
+    name = algo.name
+    is_named = name in algorithm_names() and type(algorithm(name)) is type(algo)
+    origin = _table(name, env).get("origin", "untuned") if is_named else "untuned"
+    if origin == "untuned":
+        return origin
+    versions = preset(name, env, steps), preset(name, env)
+    changed = min((_differing(algo, version) for version in versions), key=len)
+    if not changed and text.describe(env) == text.describe(_original(env.name)):
+        return origin
+    chosen = _differing(algorithm(name), versions[1])
+    return f"{origin}, changed" if 2 * len(chosen & changed) <= len(chosen) else "untuned"
+
+
+def _differing(one: Algorithm, other: Algorithm) -> set[str]:
+    theirs = other.fields()
+    return {
+        field
+        for field, value in one.fields().items()
+        if field not in _INPUTS and text.describe(value) != text.describe(theirs[field])
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _read(name: str) -> dict[str, dict[str, Any]]:
+    file = resources.files(__name__) / f"{name}.toml"
+    return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
+
+
+@functools.lru_cache(maxsize=64)
+def _original(name: str) -> Env:
+    return make(name)
+
+
+def _table(name: str, env: Env) -> dict[str, Any]:
+    """The stored preset. An environment that only shares a built-in's name has none."""
+    table = _read(lookup("algorithm", name, algorithm_names())).get(env.name)
+    if table is None or not type(env).__module__.startswith("pgjax."):
+        return {}
+    original = _original(env.name)
+    if type(env) is not type(original):
+        return {}
+    if isinstance(env, FiniteMDP) and isinstance(original, FiniteMDP):
+        return table if env.is_version_of(original) else {}
+    # A wrapper may have flattened the images that the preset's network takes.
+    ranks = (len(x.spec.observation.shape) for x in (env, original))
+    return table if len(set(ranks)) == 1 else {}
