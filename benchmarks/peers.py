@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from common import HERE, header, in_new_process, rate, row, timed
-from workloads import MAIN_JOB_COMMAND, WORKLOADS
+from workloads import MAIN_JOB, MAIN_JOB_COMMAND, WORKLOADS
 
 import pgjax as pg
 
 _SHARED = ("jax", "jaxlib", "flax", "optax")
+_REJAX_LAYERS = (64, 64)
 
 
 def _install(name: str, requirements: list[str]) -> Path:
@@ -91,6 +92,13 @@ def beside_sb3(repeats: int) -> None:
     _compare(("ppo-1", "dqn-1"), "SB3", "run_sb3.py", python, repeats)
 
 
+def _work(steps: int, ppo: dict[str, Any], layers: Sequence[int]) -> tuple[str, str, str]:
+    """A PPO run's environment steps, gradient steps and layers."""
+    rollouts = steps / (ppo["num_envs"] * ppo["num_steps"])
+    updates = round(rollouts * ppo["num_epochs"] * ppo["num_minibatches"], -1)
+    return rate(steps), f"{updates:,.0f}", ", ".join(map(str, layers))
+
+
 def main_job(repeats: int) -> None:
     """Whole processes. Rejax's clock stops when training does, and ours when the plot is saved."""
     cold, warm, waits, theirs = [], [], [], []
@@ -105,14 +113,16 @@ def main_job(repeats: int) -> None:
             waits.append(_until_first_run(command, Path(folder, "again"), **where))
         result = _measure("run_rejax.py", "main", rejax_python())
         theirs.append(result["whole"])
-    header("Main job", "Seconds", "Rejax's time over this", "IQM return")
-    for title, times, returns in (
-        ("pgjax, first time", cold, scores),
-        ("pgjax, with its compilation cache", warm, scores),
-        ("Rejax", theirs, result["returns"]),
+    # The presets do unequal work, so it is shown in place of a ratio.
+    preset = pg.preset("ppo", MAIN_JOB.env)
+    our_work = _work(pg.preset_steps("ppo", MAIN_JOB.env), preset.fields(), preset.network.hidden)
+    header("Main job", "Steps", "Gradient steps", "Layers", "Seconds", "IQM return")
+    for title, work, times, returns in (
+        ("pgjax, first time", our_work, cold, scores),
+        ("pgjax, with its compilation cache", our_work, warm, scores),
+        ("Rejax", _work(MAIN_JOB.steps, MAIN_JOB.rejax, _REJAX_LAYERS), theirs, result["returns"]),
     ):
-        seconds = statistics.median(times)
-        row(title, f"{seconds:.1f}", f"{statistics.median(theirs) / seconds:.2f}", _iqm(returns))
+        row(title, *work, f"{statistics.median(times):.1f}", _iqm(returns))
     print(f"\nA repeated command has stored its first run after {statistics.median(waits):.1f} s.")
 
 
