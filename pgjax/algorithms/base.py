@@ -1,21 +1,21 @@
 """`Algorithm`: the interface that training, sweeps and the command line rely on."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from pgjax.algorithms import registry
+from pgjax.algorithms import entry_points, registry
 from pgjax.core import schedules
 from pgjax.core.config import Config
 from pgjax.core.counter import Counter
-from pgjax.core.env import Env, strong
+from pgjax.core.env import Env, Restarting, is_traced, strong
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, check_key, fast_key
 from pgjax.core.memory import require_memory, tree_bytes
-from pgjax.core.spec import Box, Discrete, Spec, batch_shape, kind_of
+from pgjax.core.spec import Box, Discrete, kind_of
 from pgjax.core.state import Metrics, TrainState
 from pgjax.core.transition import Transition, check_indices, conform
 from pgjax.experience.episodes import Episodes, play
@@ -34,10 +34,12 @@ class Algorithm(Config):
 
     observation_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
+    not_in_update: ClassVar[dict[str, str]] = {}
+    """The methods that `update` does not call, each with what to override in its place."""
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
-        for method, wrap in _WRAPPERS.items():
+        for method, wrap in entry_points.WRAPPERS.items():
             if method in vars(cls):
                 setattr(cls, method, wrap(vars(cls)[method]))
         if name is not None:
@@ -47,6 +49,20 @@ class Algorithm(Config):
     def name(self) -> str:
         """The registered name that fits these settings best, or else the class's."""
         return registry.name_of(self)
+
+    @property
+    def maximizes(self) -> str:
+        """The objective, as `pgjax.exact` names it."""
+        return "start_value"
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the policy depends on earlier observations, so that only `act` gives it."""
+        return type(self).initial_memory is not Algorithm.initial_memory
+
+    def unwrapped(self, state: Any) -> tuple["Algorithm", Any]:
+        """The algorithm that really acts, and its state."""
+        return self, state
 
     def setup(self, state: Any, key: Key, env: Env) -> Any:
         """Add parameters, and whatever else the algorithm keeps, to a bare state."""
@@ -61,7 +77,10 @@ class Algorithm(Config):
         raise NotImplementedError
 
     def update(self, state: Any, batch: Any) -> tuple[Any, Metrics]:
-        """Learn from a batch. Metrics are scalars, and NaN where there is nothing to report."""
+        """Learn from a batch. Metrics are scalars, and NaN where there is nothing to report.
+
+        A batch that `collect` has not counted is added to `state.steps` first.
+        """
         raise NotImplementedError
 
     def policy(self, state: Any, obs: Any) -> Distribution:
@@ -85,8 +104,12 @@ class Algorithm(Config):
         return (self.behaviour if explore else self.policy)(state, obs), memory
 
     def view(self, env: Env) -> Env:
-        """The environment whose observations `act` takes. A planner's also show their states."""
-        return env
+        """The environment as the algorithm meets it. A planner's observations show its states."""
+        return Restarting(env) if self.maximizes == "average_reward" else env
+
+    def meets(self, state: Any, env: Env) -> Env:
+        """The `view` of the environment at this point of training."""
+        return self.view(env.after_steps(self.unwrapped(state)[1].steps.to_float()))
 
     def init(self, key: Key, env: Env) -> Any:
         """A fresh train state."""
@@ -114,6 +137,22 @@ class Algorithm(Config):
     def check_batch(self, state: Any, batch: Any) -> Any:
         """Return the batch in the form that `update` expects, or raise `InputError`."""
         return conform(batch, state.spec)
+
+    def check_values(self, state: Any, batch: Any) -> None:
+        """Raise `InputError` for what a batch must not hold. Traced values pass."""
+        if not isinstance(batch, Transition):
+            return
+        check_indices(batch, state.spec)
+        flags = batch.terminated, True if batch.valid is None else batch.valid
+        if (
+            self.maximizes == "average_reward"
+            and not is_traced(flags)
+            and np.any(np.logical_and(*flags))
+        ):
+            raise InputError(
+                f"{self.name} learns the average reward, so its task never terminates: mark an "
+                "ending as truncated, with the next episode's first observation as next_obs"
+            )
 
     def steps_per_iteration(self) -> int | None:
         """The steps that each iteration takes, or None if that varies."""
@@ -154,77 +193,15 @@ def _init(algo: Algorithm, key: Key, env: Env) -> Any:
 
 @jax.jit
 def _step(algo: Algorithm, state: Any, env: Env) -> tuple[Any, Metrics]:
-    state, batch = algo.collect(state, env)
-    state, metrics = algo.update(state, batch)
+    state, metrics = entry_points.iterate(algo, state, env)
     return state, state.finished.metrics() | algo.rates(state) | metrics
-
-
-def _compiled_collect(collect: Callable[..., Any]) -> Callable[..., Any]:
-    @jax.jit
-    def compiled(self: Algorithm, state: Any, env: Env) -> Any:
-        self.check_env(env)
-        _check_spaces(state.spec, env)
-        new, batch = collect(self, state, env)
-        # Whatever a compiled function returns is copied, and that would include a replay buffer.
-        changed = {name: x for name, x in vars(new).items() if x is not getattr(state, name)}
-        return strong((changed, batch))
-
-    @functools.wraps(collect)
-    def checked(self: Algorithm, state: Any, env: Env) -> Any:
-        changed, batch = compiled(self, state, env)
-        return state.replace(**changed), batch
-
-    return checked
-
-
-def _compiled_update(update: Callable[..., Any]) -> Callable[..., Any]:
-    @jax.jit
-    def compiled(self: Algorithm, state: Any, batch: Any) -> Any:
-        return strong(update(self, state, self.check_batch(state, batch)))
-
-    @functools.wraps(update)
-    def checked(self: Algorithm, state: Any, batch: Any) -> Any:
-        if isinstance(batch, Transition):
-            check_indices(batch, state.spec)
-        return compiled(self, state, batch)
-
-    return checked
-
-
-def _compiled_query(query: Callable[..., Any]) -> Callable[..., Any]:
-    @jax.jit
-    @functools.wraps(query)
-    def checked(self: Algorithm, state: Any, obs: Any) -> Any:
-        obs = jnp.asarray(obs, state.spec.observation.dtype)
-        batch_shape("obs", obs, state.spec.observation)
-        return query(self, state, obs)
-
-    return checked
-
-
-_WRAPPERS = {
-    "collect": _compiled_collect,
-    "update": _compiled_update,
-    "policy": _compiled_query,
-    "value": _compiled_query,
-    "q_values": _compiled_query,
-}
-
-
-def _check_spaces(spec: Spec, env: Env) -> None:
-    for trained, offered in (
-        (spec.observation, env.spec.observation),
-        (spec.action, env.spec.action),
-    ):
-        if str(trained) != str(offered):
-            raise InputError(f"the state was made for {trained}, but {env.name} has {offered}")
 
 
 def play_agent(
     algo: Algorithm, state: Any, env: Env, key: Key, count: int, explore: bool = False, **how: bool
 ) -> Episodes:
     """Play `count` fresh episodes with the agent; `how` goes to `play`."""
-    _check_spaces(state.spec, env)
+    entry_points.check_spaces(state.spec, env)
     actor = functools.partial(algo.act, state, explore=explore)
     keys = jax.random.split(key, count)
-    return play(algo.view(env), actor, keys, algo.initial_memory(state, count), **how)
+    return play(algo.meets(state, env), actor, keys, algo.initial_memory(state, count), **how)

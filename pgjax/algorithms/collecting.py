@@ -34,6 +34,7 @@ class RolloutAlgorithm(Algorithm):
     def collect(self, state: Any, env: Env) -> tuple[Any, Transition]:
         state, key = state.next_key()
         actor = functools.partial(self.act, state, explore=True)
+        env = self.meets(state, env)
         running, batch, finished = rollout(env, actor, state.running, key, self.num_steps)
         steps = state.steps + batch.reward.size
         return state.replace(running=running, finished=finished, steps=steps), batch

@@ -62,6 +62,14 @@ class SarsaRule(ActionValues, TraceLearner):
     expected: bool = False
     reward_learning_rate: OptionalFraction = None
 
+    @property
+    def maximizes(self) -> str:
+        return "start_value" if self.reward_learning_rate is None else "average_reward"
+
+    @property
+    def remembers(self) -> bool:
+        return False  # the memory holds only the action that exploration has promised
+
     def setup(self, state: Any, key: Key, env: Env) -> Any:
         average = None if self.reward_learning_rate is None else jnp.float32(0)
         return super().setup(state, key, env).replace(average_reward=average)

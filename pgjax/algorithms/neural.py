@@ -1,6 +1,6 @@
 """Fields and steps shared by the algorithms that learn a network's parameters."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 
@@ -17,9 +17,14 @@ from pgjax.networks.heads import Network, PolicyNetwork
 from pgjax.networks.torsos import MLP, OptionalTorso, Torso
 from pgjax.ops.distributions import Distribution
 from pgjax.ops.normalize import Moments, RewardScale
-from pgjax.ops.optimizers import Optimizer, OptimizerChoice
+from pgjax.ops.optimizers import Loss, Optimizer, OptimizerChoice, is_finished
 
 PolicyLoss = Annotated[Any, checks.function]
+
+OVERRIDE_ACTOR = {
+    "policy": "override actor(spec), which both use",
+    "value": "override critic(spec), which both use",
+}
 
 
 class GradientLearner(Algorithm):
@@ -51,12 +56,13 @@ class GradientLearner(Algorithm):
 
     def optimizer_at(self, state: Any) -> Optimizer:
         """The optimiser, with the learning rate that is due now."""
-        rate = value_at(self.learning_rate, state.steps)
+        rate = value_at(self.learning_rate, state.steps_learned)
         return Optimizer(self.optimizer, rate, self.max_grad_norm)
 
-    def descend(self, state: Any, grads: Any) -> Any:
-        """The state after one optimiser step along `grads`."""
-        params, opt_state = self.optimizer_at(state).step(state.params, state.opt_state, grads)
+    def descend(self, state: Any, grads: Any, loss: Loss | None = None) -> Any:
+        """The state after one optimiser step along `grads`, the gradient of `loss`."""
+        optimizer = self.optimizer_at(state)
+        params, opt_state = optimizer.step(state.params, state.opt_state, grads, loss)
         return state.replace(params=params, opt_state=opt_state)
 
     def critic(self, spec: Spec, outputs: int = 1) -> Network:
@@ -93,13 +99,15 @@ class GradientLearner(Algorithm):
 
     def rates(self, state: Any) -> Metrics:
         rates = super().rates(state)
-        if not (isinstance(self.optimizer, str) or callable(self.optimizer)):
+        if is_finished(self.optimizer):
             del rates["learning_rate"]  # a finished optimiser brings its own
         return rates
 
 
 class PolicyLearner(GradientLearner):
     """Learns a softmax or Gaussian policy, whose parameters are `state.params["actor"]`."""
+
+    not_in_update: ClassVar[dict[str, str]] = OVERRIDE_ACTOR
 
     std: Annotated[str, checks.one_of("learned", "fixed", "state")] = "learned"
     init_std: Positive = 0.5
@@ -110,11 +118,6 @@ class PolicyLearner(GradientLearner):
 
     def policy(self, state: Any, obs: Any) -> Distribution:
         return self.actor(state.spec)(state.params["actor"], self.normalized(state, obs))
-
-    @property
-    def maximizes(self) -> str:
-        """The objective, as `pgjax.exact` names it."""
-        return "start_value"
 
     def gradient(self, state: Any, episodes: Transition) -> Any:
         """The estimate of ∇J from whole episodes, shaped as the actor's parameters.
@@ -144,12 +147,13 @@ class CriticLearner(PolicyLearner):
         opt_state = {name: self.optimizer_at(state).init(part) for name, part in params.items()}
         return super().with_params(state, params).replace(opt_state=opt_state)
 
-    def descend(self, state: Any, grads: Any) -> Any:
-        """The state after one optimiser step for each entry of `grads`."""
+    def descend(self, state: Any, grads: Any, loss: Loss | None = None) -> Any:
+        """The state after one optimiser step for each entry of `grads`. They share no `loss`."""
         params, opt_state = dict(state.params), dict(state.opt_state)
         for name, grad in grads.items():
             rate = self.learning_rate if name == "actor" else self.critic_learning_rate
-            optimizer = self.optimizer_at(state)._replace(learning_rate=value_at(rate, state.steps))
+            due = value_at(rate, state.steps_learned)
+            optimizer = self.optimizer_at(state)._replace(learning_rate=due)
             params[name], opt_state[name] = optimizer.step(params[name], opt_state[name], grad)
         return state.replace(params=params, opt_state=opt_state)
 

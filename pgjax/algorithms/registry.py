@@ -5,14 +5,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.core.errors import lookup
+from pgjax.core.errors import InputError, lookup
 
 _REGISTRY: dict[str, tuple[Any, dict[str, Any]]] = {}
+_BUILT_IN: set[str] = set()
 
 
 def register(name: str, cls: type, **fields: Any) -> None:
     """Name an algorithm class or, with `fields`, a variant of one."""
+    if name.strip().lower().replace("_", "-") in _BUILT_IN:
+        raise InputError(f"{name!r} is the name of a built-in algorithm; choose another")
     _REGISTRY[name] = (cls, fields)
+
+
+def reserve_names() -> None:
+    """Keep the names registered so far from being taken over."""
+    _BUILT_IN.update(_REGISTRY)
 
 
 def algorithm_names() -> list[str]:

@@ -22,6 +22,8 @@ class ReplayState(TrainState):
     replay: Any = None
     seen: Any = 0.0
     """Transitions given to `update`, until `learning_starts` is reached."""
+    rewards: Any = None
+    """While GAIL calls `update`, the function that replaces the stored rewards."""
 
 
 class ReplayLearner(GradientLearner, RolloutAlgorithm):
@@ -62,11 +64,11 @@ class ReplayLearner(GradientLearner, RolloutAlgorithm):
         """A normalised batch `[batch_size]` of m-step transitions, and γ^m for each."""
         discount: Any = self.gamma
         if self.n_step == 1:
-            batch = state.replay.sample(key, self.batch_size)
+            batch = state.replay.sample(key, self.batch_size, state.rewards)
             reward = self.scaled(state, batch.reward)
         else:
             batch, steps = state.replay.sample_ahead(
-                key, self.batch_size, self.n_step, self.num_envs
+                key, self.batch_size, self.n_step, self.num_envs, state.rewards
             )
             powers = jnp.cumprod(jnp.full(self.n_step + 1, self.gamma, jnp.float32).at[0].set(1))
             reward, discount = powers[:-1] @ self.scaled(state, batch.reward), powers[steps]
@@ -85,8 +87,13 @@ class ReplayLearner(GradientLearner, RolloutAlgorithm):
                 f"the batch has shape {batch.reward.shape}, but n_step={self.n_step} follows each "
                 f"environment through the buffer and needs [time, num_envs={self.num_envs}]"
             )
+        if self.n_step > 1 and self.num_envs > 1 and batch.valid is not None:
+            raise InputError(
+                f"n_step={self.n_step} follows each environment through the buffer, which padding "
+                "would put out of step; give batches without valid, or set num_envs=1"
+            )
         state, key = self.observe(state, batch).next_key()
-        replay, seen = state.replay.add(batch.flatten()), state.seen + batch.reward.size
+        replay, seen = state.replay.add(batch.flatten()), state.seen + batch.count
         state = state.replace(replay=replay, seen=seen)
 
         # Only the parameters pass through the branch; the buffer would be copied if it did.
@@ -106,6 +113,6 @@ class ReplayLearner(GradientLearner, RolloutAlgorithm):
         def wait(fields: Any) -> tuple[Any, Metrics]:
             return fields, dict.fromkeys(self.reported, jnp.float32(jnp.nan))
 
-        ready = state.seen >= self.learning_starts
+        ready = state.seen >= jnp.maximum(self.learning_starts, 1)
         fields, metrics = jax.lax.cond(ready, learn_all, wait, learned(state))
         return state.replace(**fields), metrics

@@ -50,8 +50,7 @@ def in_order(
 
     steps = flattened((batch, *others))
     state, numbers = jax.lax.scan(one, state, steps)
-    count = len(numbers) if batch.valid is None else batch.valid.sum()
-    return state, jnp.abs(numbers).sum(0) / count
+    return state, jnp.abs(numbers).sum(0) / batch.count
 
 
 def for_each(function: Callable[[Any], jax.Array], obs: Any, spec: Spec) -> jax.Array:
@@ -106,7 +105,7 @@ class Estimator(VisitCounter):
     def rate(self, state: Any, obs: Any, action: Any) -> jax.Array:
         """The step size for this entry."""
         if not isinstance(self.learning_rate, VisitSchedule):
-            return value_at(self.learning_rate, state.steps)
+            return value_at(self.learning_rate, state.steps_learned)
         visits = snapshot(state.visits, obs) * self.entry(state.spec, action)
         return self.learning_rate.after(visits.sum())
 
@@ -127,7 +126,8 @@ class TDLearner(Estimator, RolloutAlgorithm):
 
     def error(self, state: Any, step: Transition) -> jax.Array:
         """δ = r + γ · next value − estimate."""
-        target = td_target(step.reward, self.next_value(state, step), step.terminated, self.gamma)
+        later = self.next_value(state, step)
+        target = td_target(step.reward, later, step.terminated, self.gamma, hold=False)
         return target - self.estimate(state, step.obs, step.action)
 
     def learn(self, state: Any, step: Transition) -> tuple[Any, jax.Array]:

@@ -23,15 +23,26 @@ class Wrapper(Algorithm):
     def wrapped(self) -> Algorithm:
         raise NotImplementedError
 
+    @property
+    def maximizes(self) -> str:
+        return self.wrapped.maximizes
+
+    @property
+    def remembers(self) -> bool:
+        return self.wrapped.remembers
+
+    def unwrapped(self, state: Any) -> tuple[Algorithm, Any]:
+        return self.wrapped.unwrapped(state.inner)
+
     def check_env(self, env: Env) -> None:
         super().check_env(env)
         self.wrapped.check_env(env)
 
-    def policy(self, state: Any, obs: Any) -> Any:
-        return self.wrapped.policy(state.inner, obs)
+    def policy(self, state: Any, obs: Any, *memory: Any, **named: Any) -> Any:
+        return self.wrapped.policy(state.inner, obs, *memory, **named)
 
-    def value(self, state: Any, obs: Any) -> jax.Array:
-        return self.wrapped.value(state.inner, obs)
+    def value(self, state: Any, obs: Any, *memory: Any, **named: Any) -> jax.Array:
+        return self.wrapped.value(state.inner, obs, *memory, **named)
 
     def view(self, env: Env) -> Env:
         return self.wrapped.view(env)

@@ -170,8 +170,8 @@ def gradient_diagnostics(
         f"{samples:,} estimates of {size:,} numbers", 24 * samples * size, "lower samples"
     )
     exact = None
-    if isinstance(env, FiniteMDP):
-        objective = objective or getattr(algo, "maximizes", "start_value")
+    if isinstance(env, FiniteMDP) and not algo.remembers:
+        objective = objective or algo.maximizes
         gamma = getattr(algo, "gamma", 1.0) if gamma is None else gamma
         gradient = policy_gradient(env, algo.policy, state, gamma, objective)
         exact = np.asarray(ravel_pytree(gradient)[0], float)

@@ -43,6 +43,10 @@ class Env(Config):
         """Take the legal action nearest to `action`, and reset if the episode ends."""
         raise NotImplementedError
 
+    def after_steps(self, steps: jax.Array) -> Self:
+        """The task as it stands after so many steps of training, for one that changes."""
+        return self
+
     def parameters(self) -> dict[str, Any]:
         """The values that `with_params` can change."""
         return self.fields()
@@ -54,6 +58,32 @@ class Env(Config):
     def protocol(self) -> dict[str, Any]:
         """The facts without which scores cannot be compared. Results record them."""
         return {"max_steps": self.spec.max_steps}
+
+
+class Restarting(Env):
+    """`inner` as a continuing task: a termination leads to the next episode's first state."""
+
+    inner: Env
+
+    @property
+    def spec(self) -> Spec:
+        return self.inner.spec
+
+    def reset(self, key: Key) -> tuple[jax.Array, Any]:
+        return self.inner.reset(key)
+
+    def step(self, key: Key, state: Any, action: jax.Array) -> Step:
+        step = self.inner.step(key, state, action)
+        return step._replace(
+            next_obs=jnp.where(step.terminated, step.obs, step.next_obs),
+            terminated=jnp.zeros_like(step.terminated),
+            truncated=step.terminated | step.truncated,
+        )
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def strong(tree: Any) -> Any:

@@ -75,9 +75,23 @@ def state_to_arrays(state: Any) -> Arrays:
     return {name: np.array(jax.random.key_data(x) if is_key(x) else x) for name, x in leaves}
 
 
+def _since_format_1(
+    arrays: Mapping[str, Any], expected: Mapping[str, Any], leading: tuple[int, ...]
+) -> dict[str, Any]:
+    """A state of format 1, with zeros for the fields that it lacks."""
+    added = {
+        name: np.zeros(leading + leaf.shape, leaf.dtype)
+        for name, leaf in expected.items()
+        if name.endswith(("/pending", "/excess")) or "/running/memory" in name
+    }
+    return added | dict(arrays)
+
+
 def state_from_arrays(arrays: Mapping[str, Any], like: Any, leading: tuple[int, ...] = ()) -> Any:
     """The state with the structure and, after the `leading` axes, the shapes of `like`."""
     expected = _named_leaves(like)
+    if "state/pending" not in arrays:
+        arrays = _since_format_1(arrays, expected, leading)
     if differing := set(expected) ^ {name for name in arrays if name.startswith("state/")}:
         raise InputError(f"the stored state does not fit the algorithm: see {min(differing)}")
     leaves = []

@@ -6,7 +6,11 @@ counter in a dozen operations that fuse with the code around them. The hash is a
 64 bits: four rounds of add, multiply and xor-shift on two words. It is not cryptographic.
 """
 
+import dataclasses
+import functools
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -63,15 +67,36 @@ def _seed(seed: jax.Array) -> jax.Array:
     return _fold_in(jnp.zeros(2, np.uint32), seed.astype(np.uint32))
 
 
-FAST = define_prng_impl(
+@dataclasses.dataclass(frozen=True)
+class _Jitted:
+    """A function that is traced once for each shape and, unlike `jax.jit`'s, can be pickled."""
+
+    function: Callable[..., jax.Array]
+    static: tuple[int, ...] = ()
+
+    def __call__(self, *args: Any) -> jax.Array:
+        return _jit(self.function, self.static)(*args)
+
+
+@functools.cache
+def _jit(function: Callable[..., jax.Array], static: tuple[int, ...]) -> Callable[..., jax.Array]:
+    return jax.jit(function, static_argnums=static)
+
+
+FAST = "pgjax"
+"""The name of these keys, as in `jax.random.key(0, impl=FAST)`."""
+
+_implementation = define_prng_impl(
     key_shape=(2,),
-    seed=jax.jit(_seed),
-    split=jax.jit(_split, static_argnums=1),
-    random_bits=jax.jit(_bits, static_argnums=(1, 2)),
-    fold_in=jax.jit(_fold_in),
-    name="pgjax",
-    tag="pgjax",
-)
+    seed=_Jitted(_seed),
+    split=_Jitted(_split, (1,)),
+    random_bits=_Jitted(_bits, (1, 2)),
+    fold_in=_Jitted(_fold_in),
+    name=FAST,
+    tag=FAST,
+)._impl  # type: ignore[attr-defined]
+# Orbax restores a key by its kind's name, and JAX has no public way to register one.
+sys.modules[type(_implementation).__module__].prngs[FAST] = _implementation
 
 
 def is_key(value: Any) -> bool:

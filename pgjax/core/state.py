@@ -65,6 +65,13 @@ class TrainState(struct.PyTreeNode):
     opt_state: Any = None
     obs_moments: Any = None
     reward_scale: Any = None
+    pending: Any = np.uint32(0)
+    """Those of the `steps` that `update` has yet to finish with."""
+
+    @property
+    def steps_learned(self) -> Counter:
+        """Inside `update`, the steps before its batch. Step sizes follow this count."""
+        return self.steps - self.pending
 
     @classmethod
     def extend(cls, state: "TrainState", **fields: Any) -> Self:

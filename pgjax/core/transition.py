@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError
-from pgjax.core.spec import Discrete, Spec, batch_shape
+from pgjax.core.spec import Discrete, Space, Spec, batch_shape
 
 
 def flattened(tree: Any) -> Any:
@@ -35,7 +36,7 @@ class Transition(struct.PyTreeNode):
     time: Any = None
     """Steps taken in the episode before this one."""
     valid: Any = None
-    """False on the padding after a whole episode."""
+    """False on padding, such as that after a whole episode. Padding may hold anything."""
     memory: Any = None
     """A recurrent policy's memory before it saw `obs`."""
 
@@ -43,6 +44,18 @@ class Transition(struct.PyTreeNode):
     def done(self) -> jax.Array:
         """Whether the episode ended in either way."""
         return jnp.logical_or(self.terminated, self.truncated)
+
+    @property
+    def cut(self) -> jax.Array:
+        """Where a sum over time stops without a termination: at a truncation, or at padding."""
+        if self.valid is None:
+            return self.truncated
+        return self.truncated | ~self.valid | ~jnp.roll(self.valid, -1, 0).at[-1].set(True)
+
+    @property
+    def count(self) -> Any:
+        """The number of steps that are not padding."""
+        return self.reward.size if self.valid is None else self.valid.sum(dtype=np.int32)
 
     def flatten(self) -> "Transition":
         """Merge the axes `[time, envs]` into one."""
@@ -53,7 +66,7 @@ class Transition(struct.PyTreeNode):
         if self.time is not None:
             return self.time
         index = jnp.arange(len(self.reward))[:, None]
-        starts = jnp.where(jnp.roll(self.done, 1, axis=0), index, 0)
+        starts = jnp.where(jnp.roll(self.terminated | self.cut, 1, axis=0), index, 0)
         return index - jax.lax.cummax(starts, axis=0)
 
 
@@ -82,13 +95,54 @@ def conform(batch: Any, spec: Spec) -> Transition:
     return batch if len(leading) == 2 else jax.tree.map(lambda x: x[:, None], batch)
 
 
+def where_rows(keep: jax.Array, tree: Any) -> Any:
+    """Each array of `tree` with zeros where `keep`, which has its leading axes, is false."""
+
+    def kept(x: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(keep, range(keep.ndim, x.ndim)), x, jnp.zeros_like(x))
+
+    return jax.tree.map(kept, tree)
+
+
+def harmless_successor(next_obs: jax.Array, terminated: jax.Array, space: Space) -> jax.Array:
+    """`next_obs`, with zeros for whatever follows a termination and is no index or number."""
+    usable = is_index(next_obs, space) if isinstance(space, Discrete) else jnp.isfinite(next_obs)
+    ended = jnp.expand_dims(terminated, range(terminated.ndim, next_obs.ndim))
+    return jnp.where(usable | ~ended, next_obs, 0)
+
+
+def inert(batch: Transition, spec: Spec) -> Transition:
+    """The batch with nothing in its masked places that could reach a value or a gradient."""
+    batch = batch if batch.valid is None else where_rows(batch.valid, batch)
+    next_obs = harmless_successor(batch.next_obs, batch.terminated, spec.observation)
+    return batch.replace(next_obs=next_obs)
+
+
+def is_index(values: Any, space: Discrete) -> Any:
+    """Whether each value lies in the space's range."""
+    return (values >= 0) & (values < space.n)
+
+
+def check_members(name: str, values: Any, space: Space, counted: Any = True) -> None:
+    """Refuse known values outside a discrete space, which indexing would silently clamp."""
+    if not isinstance(space, Discrete) or is_traced((values, counted)):
+        return
+    values = np.asarray(values)
+    wrong = ~is_index(values, space) | (values != np.round(values))
+    if np.shape(counted) == values.shape:  # other shapes are refused by name later
+        wrong &= np.asarray(counted, bool)
+    if wrong.any():
+        raise InputError(f"{name} holds {values[wrong][0]}, which is not in {space}")
+
+
 def check_indices(batch: Transition, spec: Spec) -> None:
-    """Refuse states and actions outside a discrete space, which indexing would silently clamp."""
-    spaces = {"obs": spec.observation, "next_obs": spec.observation, "action": spec.action}
-    for name, space in spaces.items():
-        values = getattr(batch, name)
-        if isinstance(space, Discrete) and not isinstance(values, jax.core.Tracer):
-            values = np.asarray(values)
-            wrong = values[(values < 0) | (values >= space.n) | (values != np.round(values))]
-            if wrong.size:
-                raise InputError(f"batch.{name} holds {wrong[0]}, which is not in {space}")
+    """`check_members` of the states and actions that the batch does not mask."""
+    if is_traced((batch.valid, batch.terminated)):
+        return
+    valid = True if batch.valid is None else batch.valid
+    check_members("batch.obs", batch.obs, spec.observation, valid)
+    check_members("batch.action", batch.action, spec.action, valid)
+    if isinstance(spec.observation, Discrete) and np.shape(valid) in ((), np.shape(batch.obs)):
+        ended = np.asarray(batch.terminated, bool)
+        goes_on = np.logical_and(valid, ~ended) if ended.shape == np.shape(batch.obs) else valid
+        check_members("batch.next_obs", batch.next_obs, spec.observation, goes_on)

@@ -25,28 +25,42 @@ def metrics(algo: Any, state: Any, env: FiniteMDP) -> dict[str, jax.Array]:
     - `value_error`: the root mean square error of `algo.value`, if it has one, over the states
       that can be reached. Learners of Q are held to V*, and the others to their policy's values.
 
-    With γ = 1, a policy that may never end is scored over `max_steps` steps, and an MDP with no
-    terminal state by its average reward and differential values.
+    A learner of the average reward is scored by that and its differential values, and so is an MDP
+    with no terminal state at γ = 1. Otherwise at γ = 1, a policy that may never end is scored over
+    `max_steps` steps.
     """
     tables, names = Tables.of(env), ["exact_return", "policy_loss", "value_error"]
+    algo, state = algo.unwrapped(state)
+    if algo.remembers:
+        raise InputError(f"{algo.name} has a memory, so no table of its policy can be solved")
     probs = algo.policy(state, env.observations).probs
     try:
         values = algo.value(state, env.observations)
     except InputError:  # it has no critic
         values, names = unknown(env.num_states), names[:2]
-    score = functools.partial(_score, env.max_steps, hasattr(algo, "q_values"))
-    scores = on_host(score, unknown(3), tables, probs, values, getattr(algo, "gamma", 1.0))
+    long_run = algo.maximizes != "start_value"
+    score = functools.partial(_score, env.max_steps, hasattr(algo, "q_values"), long_run)
+    gamma = getattr(algo, "gamma", 1.0)
+    scores = on_host(score, unknown(3), tables, probs, values, gamma)
+    if algo.maximizes == "average_value":
+        scores = scores / (1 - gamma)
     return dict(zip(names, scores, strict=False))
 
 
 def _score(
-    max_steps: int, seeks_best: bool, mdp: Tables, probs: Any, estimates: Any, gamma: Any
+    max_steps: int,
+    seeks_best: bool,
+    long_run: bool,
+    mdp: Tables,
+    probs: Any,
+    estimates: Any,
+    gamma: Any,
 ) -> np.ndarray:
     if not np.isfinite(probs).all():
         return unknown(3)
     model = Model(mdp)
     chain = model.follow(probs)
-    is_average = gamma == 1 and not model.endings.any()
+    is_average = long_run or (gamma == 1 and not model.endings.any())
     if is_average:
         earned, values, _ = average_values(model, chain)[0]
     else:

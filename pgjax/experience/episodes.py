@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.state import Finished, Running
-from pgjax.core.transition import Transition, flattened
+from pgjax.core.transition import Transition, flattened, where_rows
 from pgjax.experience.rollout import Actor, act_once, begin
 from pgjax.ops.control import in_any_run
 from pgjax.ops.kernels import call_fused
@@ -52,11 +52,7 @@ def play(
         running, step, _ = act_once(env, actor, running, action_key, env_keys, greedy)
         at_limit = (t == max_steps - 1) & ~step.terminated
         step = step.replace(truncated=step.truncated | at_limit, valid=alive)
-
-        def blanked(x: jax.Array) -> jax.Array:
-            return jnp.where(alive.reshape(-1, *[1] * (x.ndim - 1)), x, jnp.zeros_like(x))
-
-        return running, jax.tree.map(blanked, step)
+        return running, where_rows(alive, step)
 
     def one_step(carry: Any) -> Any:
         running, t, alive, (returns, lengths, batch) = carry
@@ -147,8 +143,8 @@ def sums_ahead(terms: jax.Array, decay: Any, batch: Transition) -> jax.Array:
         new = discounted_sum(terms.at[-1].add(decays[-1] * later), decays)
         return _written(sums, new, mask, first), new[0]
 
-    start = jnp.zeros_like(terms), jnp.zeros_like(terms[0])
-    return fold_over_valid(fill, start, (terms, batch.done), batch.valid, reverse=True)[0]
+    start, ends = (jnp.zeros_like(terms), jnp.zeros_like(terms[0])), batch.terminated | batch.cut
+    return fold_over_valid(fill, start, (terms, ends), batch.valid, reverse=True)[0]
 
 
 def count_episodes(batch: Transition) -> jax.Array:

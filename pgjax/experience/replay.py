@@ -1,6 +1,7 @@
 """A uniform replay buffer."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,9 +11,12 @@ from flax import struct
 
 from pgjax.core.keys import Key
 from pgjax.core.spec import Box, Spec
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, flattened
 
 _BITS = np.arange(32, dtype=np.uint32)
+
+Rewards = Callable[[Transition], jax.Array]
+"""Gives steps `[B]` their present rewards, where those that were stored have gone stale."""
 
 
 class _Column(NamedTuple):
@@ -72,23 +76,35 @@ class Replay(struct.PyTreeNode):
         return cls(spec, jnp.zeros((capacity, width), np.uint32), jnp.int32(0), jnp.int32(0))
 
     def add(self, batch: Transition) -> Self:
-        """Store `batch [B]` over the oldest rows."""
+        """Store the valid steps of `batch [B]` over the oldest rows."""
         capacity = len(self.rows)
         parts = [column.pack(getattr(batch, name)) for name, column in _columns(self.spec).items()]
-        new_rows = jnp.concatenate(parts, 1, dtype=np.uint32)[-capacity:]
-        places = (self.position + jnp.arange(len(new_rows), dtype=np.int32)) % capacity
+        new_rows = jnp.concatenate(parts, 1, dtype=np.uint32)
+        if batch.valid is None:
+            new_rows = new_rows[-capacity:]
+            added: Any = len(new_rows)
+            places = (self.position + jnp.arange(added, dtype=np.int32)) % capacity
+            rows = self.rows.at[places].set(new_rows, unique_indices=True, mode="promise_in_bounds")
+        else:
+            added = jnp.minimum(batch.count, capacity)
+            offsets = jnp.cumsum(batch.valid, dtype=np.int32) - 1 - (batch.count - added)
+            kept = batch.valid & (offsets >= 0)
+            places = jnp.where(kept, (self.position + offsets) % capacity, capacity)
+            rows = self.rows.at[places].set(new_rows, mode="drop")
         return self.replace(
-            rows=self.rows.at[places].set(new_rows, unique_indices=True, mode="promise_in_bounds"),
-            position=(self.position + len(new_rows)) % capacity,
-            size=jnp.minimum(self.size + len(new_rows), capacity),
+            rows=rows,
+            position=(self.position + added) % capacity,
+            size=jnp.minimum(self.size + added, capacity),
         )
 
-    def sample(self, key: Key, count: int) -> Transition:
+    def sample(self, key: Key, count: int, rewards: Rewards | None = None) -> Transition:
         """Draw `count` stored transitions, with replacement."""
-        return self._unpacked(self._words(jax.random.randint(key, (count,), 0, self.size)))
+        places = jax.random.randint(key, (count,), 0, self.size, np.int32)
+        batch = self._unpacked(self._words(places))
+        return batch if rewards is None else batch.replace(reward=rewards(batch))
 
     def sample_ahead(
-        self, key: Key, count: int, length: int, stride: int
+        self, key: Key, count: int, length: int, stride: int, rewards: Rewards | None = None
     ) -> tuple[Transition, jax.Array]:
         """Draw `count` stretches of up to `length` steps, whose rows lie `stride` apart.
 
@@ -97,7 +113,7 @@ class Replay(struct.PyTreeNode):
         an episode's end, at the newest row, and where the next row starts from somewhere else.
         """
         capacity, offsets = len(self.rows), stride * np.arange(length, dtype=np.int32)[:, None]
-        places = jax.random.randint(key, (count,), 0, self.size)
+        places = jax.random.randint(key, (count,), 0, self.size, np.int32)
         words = self._words((places + offsets) % capacity)
         going = (words["terminated"] | words["truncated"])[:-1, :, 0] == 0
         going &= (words["next_obs"][:-1] == words["obs"][1:]).all(-1)
@@ -106,10 +122,10 @@ class Replay(struct.PyTreeNode):
 
         ends = {name: part[steps - 1, jnp.arange(count)] for name, part in words.items()}
         batch = self._unpacked(ends | {"obs": words["obs"][0], "action": words["action"][0]})
-        rewards = words["reward"][..., 0].view(np.float32)
-        return batch.replace(
-            reward=jnp.where(np.arange(length)[:, None] < steps, rewards, 0)
-        ), steps
+        paid = words["reward"][..., 0].view(np.float32)
+        if rewards is not None:
+            paid = rewards(self._unpacked(flattened(words))).reshape(paid.shape)
+        return batch.replace(reward=jnp.where(np.arange(length)[:, None] < steps, paid, 0)), steps
 
     def _words(self, places: jax.Array) -> dict[str, jax.Array]:
         rows = self.rows.at[places].get(mode="promise_in_bounds")

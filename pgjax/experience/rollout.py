@@ -1,5 +1,6 @@
 """Fixed-length rollouts that carry on across episodes and across calls."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 
 from pgjax.core.env import Env, Step
 from pgjax.core.keys import Key
+from pgjax.core.spec import Discrete, Space
 from pgjax.core.state import Finished, Running
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, harmless_successor, is_index
+from pgjax.envs.finite import FiniteMDP
 from pgjax.ops.distributions import Distribution
 from pgjax.ops.kernels import call_fused
 
@@ -31,6 +34,8 @@ def act_once(
     policy, memory = actor(running.obs, running.memory)
     action = policy.mode() if greedy else policy.sample(action_key)
     step: Step = jax.vmap(env.step)(env_keys, running.env_state, action)
+    if not isinstance(env, FiniteMDP):  # whose tables have been checked
+        step = _guarded(step, running.obs, env.spec.observation)
     transition = Transition(
         obs=running.obs,
         action=action,
@@ -51,6 +56,16 @@ def act_once(
     return Running(step.obs, step.state, *carried), transition, returns
 
 
+def _guarded(step: Step, obs: jax.Array, space: Space) -> Step:
+    """A state out of range would be clamped unseen, so its reward is NaN and the run diverges."""
+    if isinstance(space, Discrete):
+        sound = is_index(obs, space) & (step.terminated | is_index(step.next_obs, space))
+        step = step._replace(reward=jnp.where(sound, step.reward, jnp.nan))
+    elif space.binary:
+        return step
+    return step._replace(next_obs=harmless_successor(step.next_obs, step.terminated, space))
+
+
 def rollout(
     env: Env, actor: Actor, running: Running, key: Key, num_steps: int
 ) -> tuple[Running, Transition, Finished]:
@@ -69,10 +84,14 @@ def rollout(
     return running, batch, Finished.of(batch.done, returns, batch.time + 1)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def next_values(
-    value_of: Callable[[jax.Array], jax.Array], batch: Transition, value: jax.Array
+    value_of: Callable[[Any, jax.Array], jax.Array],
+    params: Any,
+    batch: Transition,
+    value: jax.Array,
 ) -> jax.Array:
-    """`value_of(next_obs)` wherever the step did not terminate, given `value = value_of(obs)`.
+    """`value_of(params, next_obs)` wherever the step did not terminate, given `value` of `obs`.
 
     That is the next row's value except in a few rows, which are recomputed.
     """
@@ -82,7 +101,16 @@ def next_values(
     def recompute(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         next_value, pending = carry
         row = jnp.argmax(pending)
-        return next_value.at[row].set(value_of(batch.next_obs[row])), pending.at[row].set(False)
+        found = value_of(params, batch.next_obs[row])
+        return next_value.at[row].set(found), pending.at[row].set(False)
 
     start = jnp.roll(value, -1, 0), differs.any(1)
     return jax.lax.while_loop(lambda carry: carry[1].any(), recompute, start)[0]
+
+
+@next_values.defjvp
+def _next_values_jvp(value_of: Any, primals: Any, tangents: Any) -> Any:
+    # A loop of unknown length cannot be differentiated in reverse.
+    return jax.jvp(
+        value_of, *((params, batch.next_obs) for params, batch, _ in (primals, tangents))
+    )

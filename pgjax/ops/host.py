@@ -6,12 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError
-
-
-def is_traced(tree: Any) -> bool:
-    """Whether any leaf is a tracer."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def on_host(function: Callable[..., Any], failed: Any, *args: Any) -> Any:

@@ -10,10 +10,19 @@ _EPSILON = 1e-8
 _CLIP = 10.0
 
 
-def standardize(x: jax.Array) -> jax.Array:
+def mean_weights(valid: jax.Array | None) -> Any:
+    """Factors that turn a plain mean into the mean over the `valid` items, or 0 without any."""
+    if valid is None:
+        return 1.0
+    return valid * (valid.size / jnp.maximum(valid.sum(dtype=jnp.float32), 1))
+
+
+def standardize(x: jax.Array, valid: jax.Array | None = None) -> jax.Array:
     """Shift and scale to mean 0 and variance 1. One item, or equal items, give zeros."""
-    centred = x - x.mean()
-    return centred * jax.lax.rsqrt((centred**2).mean() + _EPSILON)
+    weights = mean_weights(valid)
+    x = x if valid is None else jnp.where(valid, x, 0)
+    centred = x - (weights * x).mean()
+    return centred * jax.lax.rsqrt((weights * centred**2).mean() + _EPSILON)
 
 
 class Moments(struct.PyTreeNode):
@@ -31,12 +40,12 @@ class Moments(struct.PyTreeNode):
     def update(self, items: jax.Array, valid: jax.Array | None = None) -> Self:
         """Merge in `items [..., *shape]` where `valid [...]` is true (Chan et al. 1979)."""
         items = items.reshape(-1, *self.mean.shape)
-        mask = None if valid is None else valid.reshape(-1, *[1] * self.mean.ndim)
-        added = len(items) if mask is None else mask.sum(dtype=jnp.float32)
-        share = added / (self.count + added)
-        shift = items.mean(0, where=mask) - self.mean
+        weights = mean_weights(None if valid is None else valid.reshape(-1, *[1] * self.mean.ndim))
+        added = len(items) if valid is None else valid.sum(dtype=jnp.float32)
+        share, mean = added / jnp.maximum(self.count + added, 1), (weights * items).mean(0)
+        shift = mean - self.mean
         variance = (1 - share) * (self.variance + share * shift**2)
-        variance += share * items.var(0, where=mask)
+        variance += share * (weights * (items - mean) ** 2).mean(0)
         return type(self)(self.count + added, self.mean + share * shift, variance)
 
     def normalize(self, x: jax.Array) -> jax.Array:
@@ -59,13 +68,14 @@ class RewardScale(struct.PyTreeNode):
     ) -> Self:
         """Take in `reward [T, N]`. A batch of another width starts its sums from zero."""
 
-        def forward(sums: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, Any]:
-            sums = gamma * sums + now[0]
+        def forward(sums: jax.Array, now: Any) -> tuple[jax.Array, Any]:
+            later = gamma * sums + now[0]
+            sums = later if valid is None else jnp.where(now[2], later, sums)
             return jnp.where(now[1], 0.0, sums), sums
 
         continues = reward.shape[1:] == self.sums.shape
         start = self.sums if continues else jnp.zeros_like(reward[0])
-        last, sums = jax.lax.scan(forward, start, (reward, done))
+        last, sums = jax.lax.scan(forward, start, (reward, done, valid))
         return type(self)(self.moments.update(sums, valid), last if continues else self.sums)
 
     def normalize(self, reward: jax.Array) -> jax.Array:

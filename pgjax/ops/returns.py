@@ -1,7 +1,9 @@
 """Returns and advantages. Arrays are time-major: `[T, ...]`.
 
 Termination removes the bootstrap; termination and truncation both stop a sum over time.
-No gradient flows through a target.
+No gradient flows into the values behind a target, so a target may be formed inside a loss. One
+that is formed outside it can take `hold=False`, and then passes on gradients with respect to
+settings, which reach the values through earlier updates.
 """
 
 from typing import Any
@@ -27,10 +29,11 @@ def discounted_returns(reward: jax.Array, done: jax.Array, gamma: Any) -> jax.Ar
 
 
 def td_target(
-    reward: jax.Array, next_value: jax.Array, terminated: jax.Array, gamma: Any
+    reward: jax.Array, next_value: jax.Array, terminated: jax.Array, gamma: Any, hold: bool = True
 ) -> jax.Array:
     """y = r + γ V(s′), or r where the episode terminated."""
-    return jax.lax.stop_gradient(reward + jnp.where(terminated, 0.0, gamma * next_value))
+    next_value = jax.lax.stop_gradient(next_value) if hold else next_value
+    return reward + gamma * jnp.where(terminated, 0.0, next_value)
 
 
 def gae(
@@ -41,12 +44,14 @@ def gae(
     truncated: jax.Array,
     gamma: Any,
     gae_lambda: Any,
+    hold: bool = True,
 ) -> jax.Array:
     """Â_t = δ_t + γλ Â_{t+1}, with δ_t = r_t + γ V(s′_t) − V(s_t) (Schulman et al. 2016).
 
     `next_value` is the value of the true successor. Â + V is the λ-return.
     """
-    errors = td_target(reward, next_value, terminated, gamma) - jax.lax.stop_gradient(value)
+    value = jax.lax.stop_gradient(value) if hold else value
+    errors = td_target(reward, next_value, terminated, gamma, hold) - value
     done = jnp.logical_or(terminated, truncated)
     return discounted_sum(errors, jnp.where(done, 0.0, gamma * gae_lambda))
 
@@ -58,6 +63,7 @@ def lambda_returns(
     truncated: jax.Array,
     gamma: Any,
     trace_decay: Any,
+    hold: bool = True,
 ) -> jax.Array:
     """G_t = r_t + γ [(1 − λ) V(s′_t) + λ G_{t+1}], with λ = `trace_decay`.
 
@@ -66,5 +72,5 @@ def lambda_returns(
     """
     stops = jnp.logical_or(terminated, truncated).at[-1].set(True)
     share = jnp.where(stops, 0.0, trace_decay)
-    terms = td_target(reward, (1 - share) * next_value, terminated, gamma)
+    terms = td_target(reward, next_value, terminated, gamma * (1 - share), hold)
     return discounted_sum(terms, gamma * share)

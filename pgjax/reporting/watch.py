@@ -26,9 +26,11 @@ def _hides_cell(env: Env) -> bool:
 
 @functools.partial(jax.jit, static_argnames=("length", "greedy"))
 def _record(algo: Algorithm, state: Any, env: Env, key: Key, length: int, greedy: bool) -> Any:
+    met = algo.meets(state, env)
+
     def one_step(running: Any, keys: Key) -> Any:
         actor = functools.partial(algo.act, state)
-        later, step, returns = act_once(algo.view(env), actor, running, keys[0], keys[1:], greedy)
+        later, step, returns = act_once(met, actor, running, keys[0], keys[1:], greedy)
         obs, next_obs = (getattr(x, "obs", x) for x in (step.obs, step.next_obs))  # undo `view`
         return later, (
             running.env_state.index if _hides_cell(env) else obs,
@@ -38,7 +40,7 @@ def _record(algo: Algorithm, state: Any, env: Env, key: Key, length: int, greedy
         )
 
     first, rest = jax.random.split(fast_key(key))
-    running = begin(algo.view(env), first[None], algo.initial_memory(state, 1))
+    running = begin(met, first[None], algo.initial_memory(state, 1))
     steps = jax.lax.scan(one_step, running, jax.random.split(rest, (length, 2)))[1]
     return jax.tree.map(lambda x: x[:, 0], steps)
 

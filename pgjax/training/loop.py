@@ -19,6 +19,7 @@ from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.state import Metrics
 from pgjax.ops.control import in_any_run
+from pgjax.ops.sums import compensated_add
 from pgjax.training.evaluate import evaluate
 
 MAX_EVALUATIONS = 100_000
@@ -80,9 +81,9 @@ class Totals(struct.PyTreeNode):
         values = jnp.array([metrics[name] for name in self.names], np.float32)
         counts = [metrics["episodes"] if name in _EPISODE_MEANS else 1 for name in self.names]
         weights = jnp.array(counts, np.float32)
-        term = jnp.where(jnp.isnan(values), 0, jnp.stack([values * weights, weights])) - self.excess
-        sums = self.sums + term
-        return self.replace(sums=sums, excess=(sums - self.sums) - term)
+        term = jnp.where(jnp.isnan(values), 0, jnp.stack([values * weights, weights]))
+        sums, excess = compensated_add(self.sums, self.excess, term)
+        return self.replace(sums=sums, excess=excess)
 
     def means(self) -> Metrics:
         """Each metric's mean, NaN if it was never reported; for `episodes`, the total."""

@@ -1,6 +1,5 @@
 """What the rollout actor-critics share: two networks, GAE, and the combined loss."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,13 +14,13 @@ from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
 from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition, flattened
+from pgjax.core.transition import Transition, flattened, inert
 from pgjax.experience.episodes import count_episodes
 from pgjax.experience.rollout import next_values
 from pgjax.ops import losses
 from pgjax.ops.distributions import Distribution
 from pgjax.ops.losses import PolicySample
-from pgjax.ops.normalize import standardize
+from pgjax.ops.normalize import mean_weights, standardize
 from pgjax.ops.returns import gae
 
 
@@ -33,6 +32,7 @@ class Samples(struct.PyTreeNode):
     target: jax.Array
     discount: jax.Array
     """γ^t, where t counts from the start of the episode."""
+    valid: Any = None
 
 
 class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
@@ -61,7 +61,9 @@ class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
     def samples(self, state: Any, batch: Transition) -> Samples:
         """Advantages and value targets for a batch that `prepare` has normalised."""
         value = self._value(state.params, state.spec, batch.obs)
-        next_value = next_values(partial(self._value, state.params, state.spec), batch, value)
+        next_value = next_values(
+            lambda params, obs: self._value(params, state.spec, obs), state.params, batch, value
+        )
         if batch.log_prob is None:
             policy = self.actor(state.spec)(state.params["actor"], batch.obs)
             batch = batch.replace(log_prob=policy.log_prob(batch.action))
@@ -69,13 +71,16 @@ class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
 
     def advantages(self, batch: Transition, value: jax.Array, next_value: jax.Array) -> Samples:
         """Samples `[time, envs]`, given the values of `obs` and `next_obs`."""
-        ends = batch.terminated, batch.truncated
-        advantage = gae(batch.reward, value, next_value, *ends, self.gamma, self.gae_lambda)
+        ends = batch.terminated, batch.cut
+        advantage = gae(
+            batch.reward, value, next_value, *ends, self.gamma, self.gae_lambda, hold=False
+        )
         policy = PolicySample(batch.obs, batch.action, batch.log_prob, advantage)
-        return Samples(policy, value, advantage + value, self.gamma ** batch.episode_time())
+        discount = self.gamma ** batch.episode_time()
+        return Samples(policy, value, advantage + value, discount, batch.valid)
 
     def gradient(self, state: Any, episodes: Transition) -> Any:
-        _, batch = self.prepare(state, self.check_batch(state, episodes))
+        _, batch = self.prepare(state, inert(self.check_batch(state, episodes), state.spec))
         batch = batch if batch.valid is not None else batch.replace(valid=jnp.ones_like(batch.done))
         samples = self.samples(state, batch)
         weights = batch.valid.ravel() * (samples.discount if self.discount_gradient else 1.0)
@@ -102,7 +107,7 @@ class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
         """The objective, given the networks' outputs for these samples."""
         sample = samples.policy
         if self.normalize_advantages:
-            sample = sample.replace(advantage=standardize(sample.advantage))
+            sample = sample.replace(advantage=standardize(sample.advantage, samples.valid))
         weight = samples.discount if self.discount_gradient else 1.0
         log_ratio = policy.log_prob(sample.action) - sample.log_prob
         parts = {
@@ -111,10 +116,15 @@ class GAEActorCritic(PolicyLearner, RolloutAlgorithm):
             "entropy": policy.entropy(),
             "approx_kl": 0.5 * log_ratio**2,
         }
+        parts = optax.tree.scale(mean_weights(samples.valid), parts)
         total = parts["policy_loss"] + self.value_coef * parts["value_loss"]
         return jnp.mean(total - self.entropy_coef * parts["entropy"]), parts
 
     def gradient_step(self, state: Any, samples: Samples) -> tuple[Any, Metrics]:
         """One optimiser step on these samples; the metrics have one value a sample."""
-        grads, parts = jax.grad(self.objective, has_aux=True)(state.params, state.spec, samples)
-        return self.descend(state, grads), parts
+
+        def objective(params: Any) -> tuple[jax.Array, Metrics]:
+            return self.objective(params, state.spec, samples)
+
+        grads, parts = jax.grad(objective, has_aux=True)(state.params)
+        return self.descend(state, grads, lambda params: objective(params)[0]), parts

@@ -58,7 +58,7 @@ class NaturalActorCritic(ActorCritic, name="natural-ac"):
     def advantage(self, state: Any, step: Transition, errors: Errors) -> jax.Array:
         return self._compatible(state).advantage(state.params["critic"], step)
 
-    def descend(self, state: Any, grads: Any) -> Any:
+    def descend(self, state: Any, grads: Any, loss: Any = None) -> Any:
         grads = dict(grads)
         if self.damping is not None and "critic" in grads:
             fit, omega = grads["critic"]["advantage"], state.params["critic"]["advantage"]

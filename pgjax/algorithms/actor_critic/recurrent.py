@@ -41,32 +41,7 @@ class Sequences(struct.PyTreeNode):
     """`[envs, 2, memory_size]`, before the first step."""
 
 
-class _Queries:
-    """Apart from the algorithm's class, where `policy` and `value` could take no memory."""
-
-    @jax.jit
-    def policy(self: Any, state: Any, obs: Any, memory: Any = None) -> Any:
-        """The distribution at `obs`. Its `.memory` goes into the next call; None starts afresh."""
-        obs = jnp.asarray(obs, state.spec.observation.dtype)
-        shape = (*batch_shape("obs", obs, state.spec.observation), len(_PARTS), self.memory_size)
-        memory = jnp.zeros(shape, jnp.float32) if memory is None else jnp.asarray(memory)
-        if memory.shape != shape:
-            raise InputError(f"memory has shape {memory.shape}, but {shape} is expected")
-        obs, core = self.normalized(state, obs), self.core(state.spec)
-        new = [core(state.params[x]["core"], obs, memory[..., i, :]) for i, x in enumerate(_PARTS)]
-        policy = self.actor(state.spec)(state.params["actor"]["head"], new[0])
-        kind = RecurrentCategorical if isinstance(policy, Categorical) else RecurrentGaussian
-        return kind(**vars(policy), memory=jnp.stack(new, -2))
-
-    @jax.jit
-    def value(self: Any, state: Any, obs: Any, memory: Any = None) -> jax.Array:
-        """The value of `obs`, given the same memory as `policy`."""
-        return self._value(
-            state.params, state.spec, self.policy(state, obs, memory).memory[..., 1, :]
-        )
-
-
-class RecurrentPPO(_Queries, PPO, name="recurrent-ppo"):
+class RecurrentPPO(PPO, name="recurrent-ppo"):
     """PPO whose actor and critic each have a GRU of `memory_size` units after `network`.
 
     The loss is PPO's. A minibatch holds whole rollouts of num_envs / num_minibatches environments,
@@ -111,6 +86,24 @@ class RecurrentPPO(_Queries, PPO, name="recurrent-ppo"):
         }
         return self.with_params(state, params)
 
+    def policy(self, state: Any, obs: Any, memory: Any = None) -> Any:
+        """The distribution at `obs`. Its `.memory` goes into the next call; None starts afresh."""
+        shape = (*batch_shape("obs", obs, state.spec.observation), len(_PARTS), self.memory_size)
+        memory = jnp.zeros(shape, jnp.float32) if memory is None else jnp.asarray(memory)
+        if memory.shape != shape:
+            raise InputError(f"memory has shape {memory.shape}, but {shape} is expected")
+        obs, core = self.normalized(state, obs), self.core(state.spec)
+        new = [core(state.params[x]["core"], obs, memory[..., i, :]) for i, x in enumerate(_PARTS)]
+        policy = self.actor(state.spec)(state.params["actor"]["head"], new[0])
+        kind = RecurrentCategorical if isinstance(policy, Categorical) else RecurrentGaussian
+        return kind(**vars(policy), memory=jnp.stack(new, -2))
+
+    def value(self, state: Any, obs: Any, memory: Any = None) -> jax.Array:
+        """The value of `obs`, given the same memory as `policy`."""
+        return self._value(
+            state.params, state.spec, self.policy(state, obs, memory).memory[..., 1, :]
+        )
+
     def initial_memory(self, state: Any, count: int) -> jax.Array:
         return jnp.zeros((count, len(_PARTS), self.memory_size), jnp.float32)
 
@@ -134,14 +127,15 @@ class RecurrentPPO(_Queries, PPO, name="recurrent-ppo"):
         """The batch as `Sequences`. One that has no `memory` is taken to begin its episodes."""
         params, spec, count = state.params, state.spec, batch.reward.shape[1]
         first = self.initial_memory(state, count) if batch.memory is None else batch.memory[0]
-        actor, critic = self._unrolled(params, spec, batch.obs, batch.done, first)
+        ends = batch.terminated | batch.cut
+        actor, critic = self._unrolled(params, spec, batch.obs, ends, first)
         # The successor is valued with its own episode's memory, also where that episode is cut.
         later = self.core(spec)(params["critic"]["core"], batch.next_obs, critic)
         if batch.log_prob is None:
             policy = self.actor(spec)(params["actor"]["head"], actor)
             batch = batch.replace(log_prob=policy.log_prob(batch.action))
         samples = self.advantages(batch, *(self._value(params, spec, x) for x in (critic, later)))
-        return Sequences(_transposed(samples), batch.done.T, first)
+        return Sequences(_transposed(samples), ends.T, first)
 
     def objective(self, params: Any, spec: Spec, samples: Any) -> tuple[jax.Array, Metrics]:
         steps, done = _transposed((samples.samples, samples.done))

@@ -71,7 +71,7 @@ class SAC(TwinCritic, name="sac"):
         action, log_prob = self._draw(state.params["actor"], state.spec, batch.next_obs, key)
         q = self.lower_q(state.target_params["critics"], state.spec, batch.next_obs, action)
         soft_value = q - jnp.exp(state.params["log_temperature"]) * log_prob
-        return td_target(batch.reward, soft_value, batch.terminated, discount)
+        return td_target(batch.reward, soft_value, batch.terminated, discount, hold=False)
 
     def gradient_step(
         self, state: Any, batch: Transition, discount: Any, key: Key
@@ -87,8 +87,10 @@ class SAC(TwinCritic, name="sac"):
             return jnp.mean(temperature * log_prob - q), -log_prob.mean()
 
         (loss, entropy), grad = jax.value_and_grad(objective, has_aux=True)(state.params["actor"])
-        grads = {"actor": grad}
+        grads, losses = {"actor": grad}, {"actor": lambda actor: objective(actor)[0]}
         if self.learn_temperature:
-            grads["log_temperature"] = entropy - self.target_entropy * state.spec.action.size
+            excess = entropy - self.target_entropy * state.spec.action.size
+            grads["log_temperature"] = excess
+            losses["log_temperature"] = lambda log_temperature: log_temperature * excess
         metrics |= {"policy_loss": loss, "entropy": entropy, "temperature": temperature}
-        return self.follow(self.descend(state, grads)), metrics
+        return self.follow(self.descend(state, grads, losses)), metrics

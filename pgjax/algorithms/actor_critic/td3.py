@@ -76,7 +76,7 @@ class TD3(TwinCritic, name="td3"):
         noise = self.target_noise * jax.random.normal(key, action.shape, action.dtype)
         action += jnp.clip(noise, -limit, limit) * spec.action.centre_and_radius[1]
         q = self.lower_q(slow["critics"], spec, batch.next_obs, spec.action.clip(action))
-        return td_target(batch.reward, q, batch.terminated, discount)
+        return td_target(batch.reward, q, batch.terminated, discount, hold=False)
 
     def gradient_step(
         self, state: Any, batch: Transition, discount: Any, key: Key
@@ -92,7 +92,8 @@ class TD3(TwinCritic, name="td3"):
 
         def improve(_: Any) -> tuple[Any, jax.Array]:
             loss, grad = jax.value_and_grad(objective)(state.params["actor"])
-            return changing(self.follow(self.descend(state, {"actor": grad}))), loss
+            moved = self.descend(state, {"actor": grad}, {"actor": objective})
+            return changing(self.follow(moved)), loss
 
         since_actor = (state.since_actor + 1) % self.policy_delay
         (actor, opt_state, slow), loss = jax.lax.cond(

@@ -19,7 +19,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.schedules import Rate, value_at
 from pgjax.core.state import Metrics, TrainState
-from pgjax.core.transition import Transition, conform
+from pgjax.core.transition import Transition, conform, inert
 from pgjax.experience.episodes import count_episodes, fold_over_valid, map_over_valid
 from pgjax.networks.torsos import MLP, Linear, Torso
 
@@ -193,7 +193,7 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
         return state if width == self.num_envs else state.replace(traces=kept), totals
 
     def _solve_critics(self, state: Any, batch: Transition) -> Any:
-        share, systems = value_at(self.critic_learning_rate, state.steps), {}
+        share, systems = value_at(self.critic_learning_rate, state.steps_learned), {}
         params = dict(state.params)
         for name, learner in self._with_view(state, "least-squares").items():
             error = functools.partial(self.td_error, state, self.critics(state)[name])
@@ -221,16 +221,16 @@ class ActorCritic(CriticLearner, RolloutAlgorithm):
                 state, _ = self._learn_backward(state, batch)
             state = self.descend(self._solve_critics(state, batch), grads)
         steps = batch.valid.sum()
-        error, size = totals / steps
+        error, size = totals / jnp.maximum(steps, 1)
         if self.reward_learning_rate is None:
             return state, {"td_error": size}
         # r̄ += α δ, compounded over the steps of one environment.
-        share = 1 - (1 - self.reward_learning_rate) ** (steps / batch.valid.shape[1])
+        share = 1 - (1 - self.reward_learning_rate) ** jnp.float32(steps / batch.valid.shape[1])
         state = state.replace(average_reward=state.average_reward + share * error)
         return state, {"td_error": size, "average_reward": state.average_reward}
 
     def gradient(self, state: Any, episodes: Transition) -> Any:
-        _, batch = self.prepare(state, self.check_batch(state, episodes))
+        _, batch = self.prepare(state, inert(self.check_batch(state, episodes), state.spec))
         actor, errors = self.learners(state)["actor"], self._frozen_errors(state, batch)["actor"]
         width, count = batch.valid.shape[1], count_episodes(batch)
 

@@ -15,7 +15,7 @@ from pgjax.core.state import Metrics
 from pgjax.core.transition import Transition
 from pgjax.ops.control import in_any_run
 from pgjax.ops.losses import probability_ratio
-from pgjax.ops.normalize import standardize
+from pgjax.ops.normalize import mean_weights, standardize
 from pgjax.ops.scores import fisher_product
 
 _BACKTRACK = 0.8
@@ -60,7 +60,7 @@ class NPG(GAEActorCritic, MinibatchLearner, name="npg"):
 
     def weights(self, samples: Samples) -> Any:
         """Each sample's weight in the gradient, the Fisher matrix and the KL divergence."""
-        return samples.discount if self.discount_gradient else 1.0
+        return mean_weights(samples.valid) * (samples.discount if self.discount_gradient else 1.0)
 
     def natural_step(self, state: Any, samples: Samples) -> Any:
         """The step whose KL divergence is `max_kl` to second order."""
@@ -77,7 +77,7 @@ class NPG(GAEActorCritic, MinibatchLearner, name="npg"):
             maxiter=self.cg_iterations,
         )
         curvature = optax.tree.vdot(direction, fisher(direction))
-        length = jnp.sqrt(2 * value_at(self.max_kl, state.steps) / (curvature + 1e-12))
+        length = jnp.sqrt(2 * value_at(self.max_kl, state.steps_learned) / (curvature + 1e-12))
         return optax.tree.scale(length, direction)
 
     def moved(self, state: Any, samples: Samples, step: Any, share: Any) -> tuple[Any, Metrics]:
@@ -86,10 +86,15 @@ class NPG(GAEActorCritic, MinibatchLearner, name="npg"):
         params = optax.tree.add_scale(state.params["actor"], share, step)
         old: Any = actor(state.params["actor"], sample.obs)
         new = actor(params, sample.obs)
-        advantage = standardize(sample.advantage) if self.normalize_advantages else sample.advantage
+        advantage, counted = sample.advantage, mean_weights(samples.valid)
+        if self.normalize_advantages:
+            advantage = standardize(advantage, samples.valid)
         ratios = probability_ratio(new, sample) - probability_ratio(old, sample)
-        gain = weights * ratios * advantage + self.entropy_coef * (new.entropy() - old.entropy())
-        parts = {"kl": weights * old.kl(new), "surrogate_gain": gain, "entropy": new.entropy()}
+        entropy = counted * new.entropy()
+        gain = weights * ratios * advantage + self.entropy_coef * (
+            entropy - counted * old.entropy()
+        )
+        parts = {"kl": weights * old.kl(new), "surrogate_gain": gain, "entropy": entropy}
         return params, jax.tree.map(jnp.mean, parts)
 
     def critic_step(self, state: Any, samples: Samples) -> tuple[Any, Metrics]:
@@ -97,10 +102,10 @@ class NPG(GAEActorCritic, MinibatchLearner, name="npg"):
 
         def loss(critic: Any) -> jax.Array:
             value = self.critic(state.spec)(critic, samples.policy.obs)[..., 0]
-            return self.value_loss(value, samples).mean()
+            return jnp.mean(mean_weights(samples.valid) * self.value_loss(value, samples))
 
         value, grads = jax.value_and_grad(loss)(state.params["critic"])
-        alone = self.descend(state.replace(params=state.params["critic"]), grads)
+        alone = self.descend(state.replace(params=state.params["critic"]), grads, loss)
         return alone.replace(params=state.params | {"critic": alone.params}), {"value_loss": value}
 
     def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
@@ -132,9 +137,8 @@ class TRPO(NPG, name="trpo"):
             tried, accepted = carry
             share = _BACKTRACK**tried
             _, found = self.moved(state, samples, full_step, share)
-            fits = (found["kl"] <= value_at(self.max_kl, state.steps)) & (
-                found["surrogate_gain"] > 0
-            )
+            limit = value_at(self.max_kl, state.steps_learned)
+            fits = (found["kl"] <= limit) & (found["surrogate_gain"] > 0)
             return tried + 1, jnp.where((accepted == 0) & fits, share, accepted)
 
         return jax.lax.while_loop(searching, attempt, (jnp.float32(0), jnp.float32(0)))[1]

@@ -28,6 +28,10 @@ class TwinCritic(ReplayLearner):
     """
 
     action_spaces = (Box,)
+    not_in_update: ClassVar[dict[str, str]] = {
+        "policy": "override actor(spec), which both use",
+        "action_value": "override q_network(spec), which both use",
+    }
     learned: ClassVar[tuple[str, ...]] = ("params", "opt_state", "target_params")
 
     critic_network: OptionalTorso = None
@@ -55,10 +59,11 @@ class TwinCritic(ReplayLearner):
         )
         return super().with_params(state, params).replace(opt_state=opt_state)
 
-    def descend(self, state: Any, grads: Any) -> Any:
-        """The state after one optimiser step for each entry of `grads`."""
+    def descend(self, state: Any, grads: Any, loss: Any = None) -> Any:
+        """The state after one optimiser step for each entry of `grads`, which has one in `loss`."""
         for name, grad in grads.items():
-            new = self.optimizer_at(state).step(state.params[name], state.opt_state[name], grad)
+            own = state.params[name], state.opt_state[name], grad, loss and loss[name]
+            new = self.optimizer_at(state).step(*own)
             state = state.replace(
                 params=state.params | {name: new[0]}, opt_state=state.opt_state | {name: new[1]}
             )
@@ -97,7 +102,8 @@ class TwinCritic(ReplayLearner):
             return loss, {"value_loss": loss / 2, "q_value": values[0].mean()}
 
         grads, metrics = jax.grad(objective, has_aux=True)(state.params["critics"])
-        return self.descend(state, {"critics": grads}), metrics
+        losses = {"critics": lambda critics: objective(critics)[0]}
+        return self.descend(state, {"critics": grads}, losses), metrics
 
     def follow(self, state: Any) -> Any:
         """The state with its slow copies moved a share `tau` of the way to the parameters."""

@@ -17,6 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 from pgjax.core.transition import Transition
 from pgjax.experience.episodes import count_episodes, fold_over_valid, sum_over_valid, sums_ahead
+from pgjax.ops.sums import solve_with_ridge
 
 Output = Callable[[Any, Transition], jax.Array]
 
@@ -68,7 +69,9 @@ def backward_view(
 
     def advance(trace: Any, step: Transition, share: jax.Array) -> tuple[Any, Any]:
         fresh, interest = jax.grad(learner.output)(learner.weights, step), learner.interest(step)
-        trace = jax.tree.map(lambda e, x: learner.decay * e + interest * x, trace, fresh)
+        trace = jax.tree.map(
+            lambda e, x: jnp.where(step.valid, learner.decay * e + interest * x, e), trace, fresh
+        )
         kept = jax.tree.map(lambda e: jnp.where(step.done, 0, e), trace)
         return jax.tree.map(lambda e: -share * e, trace), kept
 
@@ -101,7 +104,7 @@ def least_squares_system(learner: Learner, error: Output, batch: Transition) -> 
         return trace, carry[1] + jnp.einsum("tni,tnj->ij", traces, rows)
 
     start = jnp.zeros((batch.valid.shape[1], flat.size), flat.dtype), empty_system(learner.weights)
-    return fold_over_valid(add_block, start, batch, batch.valid)[1] / batch.valid.sum()
+    return fold_over_valid(add_block, start, batch, batch.valid)[1] / jnp.maximum(batch.count, 1)
 
 
 def empty_system(weights: Any) -> jax.Array:
@@ -115,5 +118,4 @@ def solve_system(system: jax.Array, weights: Any, ridge: Any) -> Any:
     matrix, target = system[:, :-1], system[:, -1]
     if ridge is None:
         return ravel_pytree(weights)[1](jnp.linalg.lstsq(matrix, target)[0])
-    matrix += ridge * jnp.eye(len(matrix), dtype=matrix.dtype)
-    return ravel_pytree(weights)[1](jnp.linalg.solve(matrix, target))
+    return ravel_pytree(weights)[1](solve_with_ridge(matrix, target, ridge))

@@ -16,9 +16,10 @@ from pgjax.core.keys import Key
 from pgjax.core.schedules import LinearSchedule, Probability, Rate, value_at
 from pgjax.core.spec import batch_shape
 from pgjax.core.state import Metrics, TrainState
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, check_members, flattened, where_rows
 from pgjax.experience.demonstrations import DemonstrationsOrPath
 from pgjax.experience.replay import Replay
+from pgjax.ops.normalize import mean_weights
 
 
 class Labelled(NamedTuple):
@@ -26,6 +27,7 @@ class Labelled(NamedTuple):
 
     obs: Any
     action: Any
+    valid: Any = None
 
 
 def require(algo: Any, field: str, what: str) -> Any:
@@ -57,10 +59,10 @@ class _Cloner(PolicyLearner):
 
         def loss(params: Any) -> jax.Array:
             policy = self.actor(state.spec)(params["actor"], self.normalized(state, batch.obs))
-            return -policy.log_prob(batch.action).mean()
+            return -jnp.mean(mean_weights(batch.valid) * policy.log_prob(batch.action))
 
         value, grads = jax.value_and_grad(loss)(state.params)
-        return self.descend(state, grads), {"policy_loss": value}
+        return self.descend(state, grads, loss), {"policy_loss": value}
 
 
 class BehaviourCloning(_Cloner, name="bc"):
@@ -102,7 +104,16 @@ class BehaviourCloning(_Cloner, name="bc"):
         expected = batch_shape("batch.obs", obs, spaces[0]) + spaces[1].shape
         if action.shape != expected:
             raise InputError(f"batch.action has shape {action.shape}, but {expected} is expected")
-        return Labelled(obs, action)
+        if (valid := getattr(batch, "valid", None)) is None:
+            return Labelled(obs, action)
+        valid = jnp.asarray(valid, bool)
+        return where_rows(valid, Labelled(obs, action, valid))
+
+    def check_values(self, state: Any, batch: Any) -> None:
+        valid = getattr(batch, "valid", None)
+        for name, space in (("obs", state.spec.observation), ("action", state.spec.action)):
+            counted = True if valid is None else valid
+            check_members(f"batch.{name}", getattr(batch, name), space, counted)
 
     def update(self, state: Any, batch: Labelled) -> tuple[Any, Metrics]:
         return self.gradient_step(state, batch)
@@ -164,17 +175,42 @@ class DAgger(_Cloner, RolloutAlgorithm, name="dagger"):
         labelled = Replay.empty(state.spec, self.buffer_size)
         return DAggerState.extend(super().setup(state, key, env), labelled=labelled)
 
-    def _ask(self, state: Any, obs: jax.Array) -> jax.Array:
-        return state.spec.action.clip(jax.vmap(self.expert)(obs))
+    @property
+    def remembers(self) -> bool:
+        return False  # the memory is the expert's
 
-    def behaviour(self, state: Any, obs: Any) -> Any:
+    def initial_memory(self, state: Any, count: int) -> Any:
+        return self.expert.initial_memory(count) if isinstance(self.expert, Expert) else None
+
+    def _ask(self, state: Any, obs: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        if memory is None:
+            return state.spec.action.clip(jax.vmap(self.expert)(obs)), None
+        action, memory = self.expert.act(obs, memory)
+        return state.spec.action.clip(action), memory
+
+    def act(self, state: Any, obs: Any, memory: Any, explore: bool = False) -> tuple[Any, Any]:
+        if not explore:
+            return self.policy(state, obs), memory
+        action, memory = self._ask(state, obs, memory)
         share = value_at(self.expert_probability, state.steps)
-        return _Mixture(self.policy(state, obs), self._ask(state, obs), share)
+        return _Mixture(self.policy(state, obs), action, share), memory
+
+    def _labels(self, state: Any, batch: Transition) -> jax.Array:
+        """The expert's actions `[time · envs, ...]`. A batch without `memory` begins episodes."""
+        blank = self.initial_memory(state, batch.reward.shape[1])
+        if blank is None:
+            return self._ask(state, batch.flatten().obs, None)[0]
+
+        def ask(memory: Any, now: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+            action, memory = self._ask(state, now[0], memory)
+            return where_rows(~now[1], memory), action
+
+        first = blank if batch.memory is None else jax.tree.map(lambda x: x[0], batch.memory)
+        return flattened(jax.lax.scan(ask, first, (batch.obs, batch.terminated | batch.cut))[1])
 
     def update(self, state: DAggerState, batch: Transition) -> tuple[DAggerState, Metrics]:
         state, key = self.observe(state, batch).next_key()
-        visited = batch.flatten()
-        labelled = state.labelled.add(visited.replace(action=self._ask(state, visited.obs)))
+        labelled = state.labelled.add(batch.flatten().replace(action=self._labels(state, batch)))
 
         def learn(state: DAggerState, key: Key) -> tuple[DAggerState, Metrics]:
             drawn = labelled.sample(key, self.batch_size)

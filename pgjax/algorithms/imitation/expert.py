@@ -13,6 +13,7 @@ from pgjax.algorithms.base import Algorithm, play_agent
 from pgjax.core import checks, files
 from pgjax.core.config import Config, Leaves
 from pgjax.core.env import Env
+from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, fast_key
 from pgjax.core.memory import require_memory
 from pgjax.core.transition import Transition
@@ -33,9 +34,22 @@ class Expert(Config):
         return cls(algo, env, {name: x[None] for name, x in files.state_to_arrays(state).items()})
 
     def __call__(self, obs: jax.Array) -> jax.Array:
+        if self.algo.remembers:
+            raise InputError(f"{self.algo.name} has a memory, so ask it with act(obs, memory)")
+        return self.algo.policy(self._state(), obs).mode()
+
+    def initial_memory(self, count: int) -> Any:
+        """The memory with which `count` episodes begin, if the agent has one."""
+        return self.algo.initial_memory(self._state(), count) if self.algo.remembers else None
+
+    def act(self, obs: jax.Array, memory: Any) -> tuple[jax.Array, Any]:
+        """The actions at `obs [N, ...]`, and the next memory."""
+        policy, memory = self.algo.act(self._state(), obs, memory)
+        return policy.mode(), memory
+
+    def _state(self) -> Any:
         like = agents.state_shapes(self.algo, self.env)
-        state = jax.tree.map(lambda x: x[0], files.state_from_arrays(self.arrays, like, (1,)))
-        return self.algo.policy(state, obs).mode()
+        return jax.tree.map(lambda x: x[0], files.state_from_arrays(self.arrays, like, (1,)))
 
 
 def _check(name: str, value: Any) -> Any:

@@ -140,7 +140,7 @@ class MaxEntIRL(GradientLearner, name="maxent-irl"):
         shown = jax.tree.map(lambda x: jnp.reshape(x, (-1, 1)), self.demonstrations)
         steps = Transition(shown.obs, None, shown.obs, None, shown.terminated, shown.truncated)
         discount = self.gamma ** steps.episode_time()
-        visits = jnp.zeros(states).at[shown.obs.astype(int)].add(discount)
+        visits = jnp.zeros(states, jnp.float32).at[shown.obs.astype(int)].add(discount)
         endings = self.gamma * discount * shown.terminated
         return visits.at[shown.next_obs.astype(int)].add(endings) / steps.done.sum()
 
@@ -177,7 +177,7 @@ class MaxEntIRL(GradientLearner, name="maxent-irl"):
                 excess @ self.rewards(state.replace(params=params)) + self.weight_decay * size / 2
             )
 
-        state = self.descend(state, jax.grad(loss)(state.params))
+        state = self.descend(state, jax.grad(loss)(state.params), loss)
         return state, {"visit_error": jnp.abs(excess).sum()}
 
     def policy(self, state: Any, obs: Any) -> Categorical:

@@ -1,6 +1,7 @@
 """Monte Carlo tree search, through the environment's simulator or a learned model."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +40,24 @@ class _TreeSearch(ActionValueLearner, RolloutAlgorithm):
                 f"simulations={self.simulations} cannot try all {env.spec.num_actions} actions"
             )
 
+    @property
+    def remembers(self) -> bool:
+        return False
+
+    def initial_memory(self, state: Any, count: int) -> jax.Array:
+        """The episode's decisions so far, which give each its own random numbers."""
+        return jnp.zeros(count, jnp.int32)
+
+    def act(self, state: Any, obs: Any, memory: Any, explore: bool = False) -> tuple[Any, Any]:
+        if memory is None:
+            return self.decide(state, obs, explore), None
+        drawn = state.replace(key=jax.random.fold_in(state.key, memory.sum()))
+        return self.decide(drawn, obs, explore), memory + 1
+
+    def decide(self, state: Any, obs: Any, explore: bool) -> Any:
+        """The distribution that `act` gives."""
+        return (self.behaviour if explore else self.policy)(state, obs)
+
     def simulate(self, state: Any, key: Key, root: Any, action: jax.Array) -> Any:
         """One step from `root`: the next state, the reward, and whether the episode is over."""
         raise NotImplementedError
@@ -54,13 +73,13 @@ class _TreeSearch(ActionValueLearner, RolloutAlgorithm):
     def plan_each(self, state: Any, roots: Any, batch: tuple[int, ...]) -> jax.Array:
         """Q `[*batch, A]`. Searches take turns, as `vmap` would copy their trees at every step."""
 
-        def plan(root: Any) -> jax.Array:
-            return self.plan(
-                state, root, jax.random.fold_in(state.key, uct.fingerprint(root, 0)[0])
-            )
+        def plan(search: tuple[Any, Key]) -> jax.Array:
+            root, key = search
+            return self.plan(state, root, jax.random.fold_in(key, uct.fingerprint(root, 0)[0]))
 
         flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch) :]), roots)
-        return jax.lax.map(plan, flat).reshape(*batch, -1)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(state.key, jnp.arange(math.prod(batch)))
+        return jax.lax.map(plan, (flat, keys)).reshape(*batch, -1)
 
 
 class Revealed(NamedTuple):
@@ -117,21 +136,21 @@ class MCTS(_TreeSearch, name="mcts"):
     def view(self, env: Env) -> Env:
         return _Revealing(env)
 
-    def act(self, state: Any, obs: Any, memory: Any, explore: bool = False) -> tuple[Any, Any]:
+    def decide(self, state: Any, obs: Any, explore: bool) -> Any:
         """Takes observations of `view(env)`, or else those that the running environments show."""
         if not isinstance(obs, Revealed) and _shows_its_state(state.model):
-            return super().act(state, obs, memory, explore)
+            return super().decide(state, obs, explore)
         is_known: Any = True
         if not isinstance(obs, Revealed):
             obs, is_known = _among_running(state.running, obs)
         batch = batch_shape("obs", obs.obs, state.spec.observation)
         q_values = jnp.where(is_known, self.plan_each(state, obs.env_state, batch), jnp.nan)
-        return EpsilonGreedy(q_values, explore * value_at(self.epsilon, state.steps)), memory
+        return EpsilonGreedy(q_values, explore * value_at(self.epsilon, state.steps))
 
     def collect(self, state: Any, env: Env) -> tuple[Any, Transition]:
         running = state.running
         running = running.replace(obs=Revealed(running.obs, running.env_state))
-        state, batch = super().collect(state.replace(running=running), self.view(env))
+        state, batch = super().collect(state.replace(running=running), env)
         running = state.running.replace(obs=state.running.obs.obs)
         return state.replace(running=running), batch.replace(obs=batch.obs.obs)
 

@@ -45,6 +45,10 @@ class ExactPG(Algorithm, name="exact-pg"):
     optimizer: OptimizerChoice = "sgd"
     entropy_coef: NonNegative = 0.0
 
+    @property
+    def maximizes(self) -> str:
+        return self.objective
+
     def direction(self, found: Analysis) -> jax.Array:
         """The flat direction of ascent."""
         return found.gradient(found.advantages)
@@ -54,7 +58,7 @@ class ExactPG(Algorithm, name="exact-pg"):
         check_objective(env, self.gamma, self.objective)
 
     def _optimizer(self, state: Any) -> Optimizer:
-        return Optimizer(self.optimizer, value_at(self.learning_rate, state.steps))
+        return Optimizer(self.optimizer, value_at(self.learning_rate, state.steps_learned))
 
     def setup(self, state: Any, key: Key, env: Env) -> Any:
         params = {"actor": PolicyNetwork(self.network, state.spec).init(key)}

@@ -15,9 +15,9 @@ from pgjax.core.keys import Key
 from pgjax.core.schedules import Rate
 from pgjax.core.spec import batch_shape
 from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition
+from pgjax.core.transition import Transition, inert
 from pgjax.experience.episodes import count_episodes, sum_over_valid, sums_ahead
-from pgjax.ops.losses import PolicySample, score_loss, squared_loss
+from pgjax.ops.losses import PolicySample, held, score_loss, squared_loss
 
 
 class Reinforce(PolicyLearner, EpisodeAlgorithm, name="reinforce"):
@@ -63,7 +63,8 @@ class Reinforce(PolicyLearner, EpisodeAlgorithm, name="reinforce"):
             obs = self.normalized(state, raw_obs)
             policy = self.actor(state.spec)(params["actor"], obs)
             baseline = self.baselines(state.replace(params=params), raw_obs)
-            fixed = jax.lax.stop_gradient((policy.log_prob(action), returns - baseline))
+            log_prob = policy.log_prob(action)
+            fixed = held((log_prob, returns - baseline), log_prob)
             weight = self.gamma**time if self.discount_gradient else 1.0
             parts = {
                 "policy_loss": weight * self.loss(policy, PolicySample(obs, action, *fixed), self),
@@ -84,7 +85,7 @@ class Reinforce(PolicyLearner, EpisodeAlgorithm, name="reinforce"):
         return jax.tree.map(lambda x: x / episodes, grads), {k: x / steps for k, x in parts.items()}
 
     def gradient(self, state: Any, episodes: Transition) -> Any:
-        grads, _ = self.loss_gradients(state, self.check_batch(state, episodes))
+        grads, _ = self.loss_gradients(state, inert(self.check_batch(state, episodes), state.spec))
         return jax.tree.map(jnp.negative, grads["actor"])
 
     def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:

@@ -66,7 +66,7 @@ class PolicySearch(Algorithm):
         propose_key, play_key = jax.random.split(key)
         actor, unravel = self.actor(state.spec), ravel_pytree(state.params)[1]
         population, episodes = try_out(
-            env,
+            self.meets(state, env),
             lambda candidate, obs: actor(unravel(candidate), obs),
             self.propose(state, propose_key),
             play_key,

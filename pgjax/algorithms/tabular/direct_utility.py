@@ -58,7 +58,8 @@ class DirectUtility(PassiveLearner, Estimator, EpisodeAlgorithm, name="direct-ut
             later = jnp.where(
                 is_last, snapshot(state.params, step.next_obs), snapshot(returns, t + 1)
             )
-            return with_row(returns, t, td_target(step.reward, later, step.terminated, self.gamma))
+            total = td_target(step.reward, later, step.terminated, self.gamma, hold=False)
+            return with_row(returns, t, total)
 
         returns = jax.lax.fori_loop(0, length, look_back, steps.reward)
 

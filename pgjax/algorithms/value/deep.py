@@ -1,6 +1,6 @@
 """What DQN and PQN share: a Q-network, and its regression towards targets."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 
@@ -13,10 +13,15 @@ from pgjax.core.spec import Spec
 from pgjax.core.state import Metrics
 from pgjax.ops.distributions import select
 from pgjax.ops.losses import VALUE_LOSSES
+from pgjax.ops.normalize import mean_weights
 
 
 class QNetworkLearner(ActionValueLearner, GradientLearner):
     """`dueling` makes Q = V + A − mean A (Wang et al. 2016)."""
+
+    not_in_update: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("q_values", "value"), "override critic(spec, outputs), which both use"
+    )
 
     loss: Annotated[Any, checks.one_of(*VALUE_LOSSES, or_function=True)] = "squared"
     epsilon: Probability = LinearSchedule(1.0, 0.05, 20_000)
@@ -37,15 +42,16 @@ class QNetworkLearner(ActionValueLearner, GradientLearner):
         return value + advantage - advantage.mean(-1, keepdims=True)
 
     def regress(
-        self, state: Any, obs: jax.Array, action: jax.Array, target: jax.Array
+        self, state: Any, obs: jax.Array, action: jax.Array, target: jax.Array, valid: Any = None
     ) -> tuple[Any, Metrics]:
         """One optimiser step on the mean of loss(Q(obs, action), target), for normalised `obs`."""
         loss = VALUE_LOSSES[self.loss] if isinstance(self.loss, str) else self.loss
 
         def objective(params: Any) -> tuple[jax.Array, Metrics]:
             q = select(self._q_values(params, state.spec, obs), action)
-            mean_loss = loss(q, target).mean()
-            return mean_loss, {"value_loss": mean_loss, "q_value": q.mean()}
+            weights = mean_weights(valid)
+            mean_loss = (weights * loss(q, target)).mean()
+            return mean_loss, {"value_loss": mean_loss, "q_value": (weights * q).mean()}
 
         grads, metrics = jax.grad(objective, has_aux=True)(state.params)
-        return self.descend(state, grads), metrics
+        return self.descend(state, grads, lambda params: objective(params)[0]), metrics

@@ -49,7 +49,7 @@ class DQN(QNetworkLearner, ReplayLearner, name="dqn"):
         judge = self._q_values(state.params, state.spec, batch.next_obs) if self.double else next_q
         next_value = select(next_q, jnp.argmax(judge, -1))
         discount = self.gamma if discount is None else discount
-        return td_target(batch.reward, next_value, batch.terminated, discount)
+        return td_target(batch.reward, next_value, batch.terminated, discount, hold=False)
 
     def gradient_step(
         self, state: DQNState, batch: Transition, discount: Any, key: Key
@@ -58,7 +58,7 @@ class DQN(QNetworkLearner, ReplayLearner, name="dqn"):
 
     def update(self, state: DQNState, batch: Transition) -> tuple[DQNState, Metrics]:
         state, metrics = super().update(state, batch)
-        since_sync = state.since_sync + batch.reward.size
+        since_sync = state.since_sync + batch.count
         share = jnp.where(since_sync >= self.target_update_period, self.tau, 0.0)
         state = state.replace(
             target_params=optax.incremental_update(state.params, state.target_params, share),

@@ -14,12 +14,15 @@ from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.state import Metrics, TrainState
 from pgjax.core.transition import Transition
+from pgjax.ops.sums import compensated_add, solve_with_ridge
 
 
 class LSTDState(TrainState):
     matrix: Any = None
     vector: Any = None
     traces: Any = None
+    excess: Any = None
+    """What rounding has added to `[A b]`."""
 
 
 class LSTD(FeatureLearner, OffPolicyLearner, RolloutAlgorithm, name="lstd"):
@@ -39,7 +42,10 @@ class LSTD(FeatureLearner, OffPolicyLearner, RolloutAlgorithm, name="lstd"):
         vector, matrix, traces = (
             jnp.zeros((*rows, count), jnp.float32) for rows in ((), (count,), (self.num_envs,))
         )
-        return LSTDState.extend(state, params=vector, matrix=matrix, vector=vector, traces=traces)
+        excess = jnp.zeros((count, count + 1), jnp.float32)
+        return LSTDState.extend(
+            state, params=vector, matrix=matrix, vector=vector, traces=traces, excess=excess
+        )
 
     def _features(self, state: Any, obs: Any) -> jax.Array:
         return for_each(self.feature_map(state.spec), obs, state.spec)
@@ -53,22 +59,23 @@ class LSTD(FeatureLearner, OffPolicyLearner, RolloutAlgorithm, name="lstd"):
         ratios = jnp.where(valid, self.ratio(state, batch), 0)
 
         def extend(trace: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
-            features, ratio, done = now
-            trace = ratio * (self.gamma * self.td_lambda * trace + features)
-            return jnp.where(done, 0, trace), trace
+            features, ratio, done, counts = now
+            longer = ratio * (self.gamma * self.td_lambda * trace + features)
+            return jnp.where(counts, jnp.where(done, 0, longer), trace), longer
 
         # Each column carries on the trace of its environment, unless the batch is another shape.
         goes_on = x.shape[1] == self.num_envs
         first = state.traces if goes_on else jnp.zeros_like(x[0])
-        last, traces = jax.lax.scan(extend, first, (x, ratios[..., None], batch.done[..., None]))
+        columns = (column[..., None] for column in (ratios, batch.done, valid))
+        last, traces = jax.lax.scan(extend, first, (x, *columns))
         steps = x - jnp.where(batch.terminated[..., None], 0, self.gamma * next_x)
-        matrix = state.matrix + jnp.einsum("tni,tnj->ij", traces, steps, precision="highest")
-        vector = state.vector + (traces * batch.reward[..., None]).sum((0, 1))
-        weights = jnp.linalg.solve(
-            matrix + self.ridge * jnp.eye(len(vector), dtype=x.dtype), vector
-        )
+        rows = jnp.concatenate([steps, batch.reward[..., None]], -1)
+        fresh = jnp.einsum("tni,tnj->ij", traces, rows, precision="highest")
+        system = jnp.column_stack([state.matrix, state.vector])
+        system, excess = compensated_add(system, state.excess, fresh)
+        matrix, vector = system[:, :-1], system[:, -1]
+        weights = solve_with_ridge(matrix, vector, self.ridge)
         errors = batch.reward - (steps * weights).sum(-1)
-        state = state.replace(
-            params=weights, matrix=matrix, vector=vector, traces=last if goes_on else state.traces
-        )
+        state = state.replace(params=weights, matrix=matrix, vector=vector, excess=excess)
+        state = state.replace(traces=last) if goes_on else state
         return state, {"td_error": jnp.abs(errors).mean(where=valid)}

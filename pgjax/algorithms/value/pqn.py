@@ -46,19 +46,22 @@ class PQN(QNetworkLearner, MinibatchLearner, name="pqn"):
     def targets(self, state: Any, batch: Transition) -> jax.Array:
         """G `[time, envs]` for a batch that `prepare` has normalised."""
 
-        def best(obs: jax.Array) -> jax.Array:
-            return self._q_values(state.params, state.spec, obs).max(-1)
+        def best(params: Any, obs: jax.Array) -> jax.Array:
+            return self._q_values(params, state.spec, obs).max(-1)
 
         # In blocks of rows, a convolution's intermediate values stay in the cache.
         length, envs = batch.reward.shape
         rows = max(n for n in range(1, max(1, _BLOCK // envs) + 1) if length % n == 0)
-        value = jax.lax.map(best, batch.obs.reshape(-1, rows, *batch.obs.shape[1:]))
-        next_value = next_values(best, batch, value.reshape(length, envs))
-        ends = batch.terminated, batch.truncated
-        return lambda_returns(batch.reward, next_value, *ends, self.gamma, self.q_lambda)
+        blocks = batch.obs.reshape(-1, rows, *batch.obs.shape[1:])
+        value = jax.lax.map(lambda obs: best(state.params, obs), blocks)
+        next_value = next_values(best, state.params, batch, value.reshape(length, envs))
+        ends = batch.terminated, batch.cut
+        return lambda_returns(
+            batch.reward, next_value, *ends, self.gamma, self.q_lambda, hold=False
+        )
 
     def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
         state, batch = self.prepare(state, batch)
         target, flat = self.targets(state, batch).ravel(), batch.flatten()
-        samples = flat.obs, flat.action, target
+        samples = flat.obs, flat.action, target, flat.valid
         return self.epochs(lambda state, rows: self.regress(state, *rows), state, samples)

@@ -25,7 +25,7 @@ class Progress(NamedTuple):
 class ChangingMDP(Env):
     """`before`, and then `after` from the first episode that starts after `change_step` steps.
 
-    `reset` sets the clock to zero, so evaluation plays `before`; pass it `env.after` for the other.
+    Steps are those of training, in all its environments, and evaluation plays the MDP of its time.
     """
 
     before: FiniteMDP
@@ -45,6 +45,9 @@ class ChangingMDP(Env):
     @property
     def spec(self) -> Spec:
         return self.before.spec
+
+    def after_steps(self, steps: jax.Array) -> "ChangingMDP":
+        return self.replace(change_step=jnp.where(steps >= self.change_step, 0.0, self.change_step))
 
     def reset(self, key: Key) -> tuple[jax.Array, Progress]:
         clock = jnp.int32(0)
