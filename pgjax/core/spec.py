@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.core.text import constructible
 
@@ -23,6 +24,9 @@ class Discrete:
     n: int
     shape: ClassVar[tuple[int, ...]] = ()
     dtype: ClassVar[Any] = np.int32
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", checks.size("a Discrete space's n", self.n))
 
     def clip(self, value: Any) -> jax.Array:
         """The nearest member of the space."""
@@ -48,16 +52,21 @@ class Box:
     """Whether every element is exactly 0 or 1, which lets replay store it as one bit."""
     dtype: ClassVar[Any] = np.float32
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", _shape(self.shape))
+        for name in "low", "high":
+            bound = getattr(self, name)
+            is_flat = isinstance(bound, tuple) and np.shape(bound) == (self.size,)
+            if not isinstance(bound, int | float) and not is_flat:
+                object.__setattr__(self, name, _compact(name, bound, self.shape))
+        if not np.all(np.less_equal(self.low, self.high)):
+            raise InputError(f"a Box needs low <= high, not {self.low} and {self.high}")
+
     @classmethod
     def between(cls, low: Any, high: Any, shape: tuple[int, ...]) -> Self:
         """The box with bounds given as numbers or arrays that broadcast to `shape`."""
-
-        def compact(bound: Any) -> Any:
-            flat = np.broadcast_to(np.asarray(bound, np.float32), shape).ravel()
-            flat = np.where(np.abs(flat) > _UNBOUNDED, np.copysign(np.inf, flat), flat)
-            return float(flat[0]) if np.all(flat == flat[0]) else tuple(flat.tolist())
-
-        return cls(tuple(map(int, shape)), compact(low), compact(high))
+        shape = _shape(shape)
+        return cls(shape, _compact("low", low, shape), _compact("high", high, shape))
 
     @property
     def size(self) -> int:
@@ -95,6 +104,23 @@ class Box:
         return f"Box{self.shape}"
 
 
+def _shape(shape: Any) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
+    return tuple(checks.count("each size in a Box's shape", size) for size in sizes)
+
+
+def _compact(name: str, bound: Any, shape: tuple[int, ...]) -> float | tuple[float, ...]:
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(bound)):
+        raise InputError(f"a Box's {name} is fixed when compiling, so it cannot be a traced value")
+    try:
+        flat = np.broadcast_to(np.asarray(bound, float), shape).ravel()
+    except (TypeError, ValueError) as error:
+        wanted = f"a number or an array that fits the shape {shape}"
+        raise InputError(f"a Box's {name} must be {wanted}, not {bound!r}") from error
+    flat = np.where(np.abs(flat) > _UNBOUNDED, np.copysign(np.inf, flat), flat).astype(np.float32)
+    return float(flat[0]) if len(set(flat.tolist())) == 1 else tuple(flat.tolist())
+
+
 Space = Discrete | Box
 
 
@@ -106,6 +132,12 @@ class Spec:
     observation: Space
     action: Space
     max_steps: int
+
+    def __post_init__(self) -> None:
+        for role in "observation", "action":
+            if not isinstance(space := getattr(self, role), Discrete | Box):
+                raise InputError(f"the {role} space must be pg.Discrete or pg.Box, not {space!r}")
+        object.__setattr__(self, "max_steps", checks.size("max_steps", self.max_steps))
 
     @property
     def num_actions(self) -> int:

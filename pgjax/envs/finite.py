@@ -244,9 +244,18 @@ class FiniteMDP(Env):
         }
 
     def with_params(self, **changes: Any) -> Any:
-        if not self._options() or set(changes) == {"max_steps"}:
+        options = self._options()
+        if not options or set(changes) <= {"max_steps"} - set(options):
             return self.replace(**changes)
-        return registry.build(self.label, **self.parameters() | changes)
+        changes = {
+            lookup(f"{self.name} option", k, self.parameters()): v for k, v in changes.items()
+        }
+        fresh: Any = registry.build(self.label, **options | changes)
+        if "max_steps" in changes or fresh.max_steps == self.max_steps:
+            return fresh
+        # The limit may follow from the options. It is kept only if the user had set it.
+        was_set = registry.build(self.label, **options).spec.max_steps != self.max_steps
+        return fresh.replace(max_steps=self.max_steps) if was_set else fresh
 
 
 def _unit(word: jax.Array) -> jax.Array:

@@ -1,30 +1,40 @@
 """The one adapter from gymnax, for its own environments, users' environments and wrappers."""
 
-import dataclasses
+import contextlib
 import functools
-import inspect
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces as gymnax_spaces
 from gymnax.wrappers.purerl import StickyActionWrapper
 
-from pgjax.core import checks
+from pgjax.core import checks, text
 from pgjax.core.config import Leaves
 from pgjax.core.env import Env, Step, strong
 from pgjax.core.errors import InputError, lookup
-from pgjax.core.keys import FAST, Key, fast_key, threefry_key
+from pgjax.core.keys import Key, fast_key, threefry_key
 from pgjax.core.spec import Box, Spec
-from pgjax.envs import mends
-from pgjax.envs.gymnax_spaces import converted, flatten
+from pgjax.envs import gymnax_objects as objects
+from pgjax.envs import gymnax_params, gymnax_sources, gymnax_spaces, mends
+from pgjax.envs.gymnax_params import LIMIT
+from pgjax.envs.gymnax_sources import Options
+from pgjax.envs.gymnax_spaces import Parts
+from pgjax.envs.trial.blame import blamed
+from pgjax.envs.trial.interface import calls_host, fingerprint
+from pgjax.ops.host import is_traced
 
-_OWN_OPTIONS = ("time_limit_terminates", "sticky_actions", "original_protocol")
-# The original MinAtar games have no cap; no trained agent comes near this one.
-_NO_CAP = 100_000
+
+class Declared(NamedTuple):
+    """What a gymnax environment says of itself."""
+
+    parts: Parts
+    observation: Any
+    action: Any
+    action_dtype: str | None
+    """Set for a Box of whole numbers."""
+    max_steps: int
 
 
 class GymnaxEnv(Env):
@@ -32,232 +42,273 @@ class GymnaxEnv(Env):
 
     env: Any
     params: Leaves
-    spaces: Spec
+    declared: Any
     time_limit_terminates: bool
     needs_threefry: bool
     source: Any
-    """The id or the object that `make` was given."""
-    options: tuple[tuple[str, Any], ...]
+    """The id that `make` was given, or a copy of the object."""
+    options: Options
     """The options that `make` was given, other than `params`."""
 
     @property
     def name(self) -> str:
-        return self.source if isinstance(self.source, str) else _name(self.env)
+        return self.source if isinstance(self.source, str) else objects.name_of(self.env)
 
     @property
     def spec(self) -> Spec:
-        return self.spaces
+        return Spec(self.declared.observation, self.declared.action, self.declared.max_steps)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is one of gymnax's own, with no wrapper but the one for sticky actions."""
+        return _is_bare_built_in(self.env)
 
     def reset(self, key: Key) -> tuple[jax.Array, Any]:
-        obs, state = self.env.reset(self._own_key(key), self.params)
-        return self._observation(obs), strong(state)
+        arrays, state = self.raw_reset(key)
+        return gymnax_spaces.joined(arrays, self.declared.parts), state
 
     def step(self, key: Key, state: Any, action: jax.Array) -> Step:
-        space = self.spaces.action
-        action = space.clip(jnp.reshape(action, space.shape))
-        outcome = self.env.step(self._own_key(key), state, action, self.params)
-        if len(outcome) != 6 or "final_observation" not in outcome[-1]:
-            raise InputError(
-                f"{self.name}.step must return (obs, state, reward, terminated, truncated, info) "
-                "with info['final_observation'], as in gymnax 1.x"
-            )
-        obs, state, reward, terminated, truncated, info = outcome
-        terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
+        step: Any = self.raw_step(key, state, action)
+        terminated, truncated = step.terminated.astype(bool), step.truncated.astype(bool)
         if self.time_limit_terminates:
             terminated |= truncated
-        return Step(
-            obs=self._observation(obs),
-            state=strong(state),
-            reward=jnp.asarray(reward, np.float32).reshape(()),
-            next_obs=self._observation(info["final_observation"]),
+        return step._replace(
+            obs=gymnax_spaces.joined(step.obs, self.declared.parts),
+            next_obs=gymnax_spaces.joined(step.next_obs, self.declared.parts),
             terminated=terminated,
             truncated=truncated & ~terminated,
         )
 
-    def parameters(self) -> dict[str, Any]:
-        unread = mends.UNREAD_PARAMS.get(self.name, ())
-        return {name: value for name, value in _fields(self.params).items() if name not in unread}
+    def raw_reset(self, key: Key) -> tuple[list[jax.Array], Any]:
+        """As `reset`, but with the observation as a list of its arrays, in their own dtypes."""
+        outcome, method = self._call("reset", key), objects.culprit(self.env, "reset")
+        if not isinstance(outcome, tuple | list) or len(outcome) != 2:
+            raise InputError(f"{method} must return (obs, state)")
+        return gymnax_spaces.split(outcome[0], self.declared.parts, method), strong(outcome[1])
 
-    def with_params(self, **changes: Any) -> "GymnaxEnv":
-        return adapt(self.source, self.params, dict(self.options), changes, like=self)
+    def raw_step(self, key: Key, state: Any, action: jax.Array) -> Step:
+        """As `step`, but with such lists, and with the flags as the environment set them."""
+        outcome = self._call("step", key, state, self.legal(action))
+        method = objects.culprit(self.env, "step")
+        has_six = isinstance(outcome, tuple | list) and len(outcome) == 6
+        if not has_six or not hasattr(outcome[5], "keys") or "final_observation" not in outcome[5]:
+            raise InputError(
+                f"{type(self.env).__name__}.step must return (obs, state, reward, terminated, "
+                "truncated, info) with info['final_observation'], as in gymnax 1.x"
+            )
+        obs, next_obs = (
+            gymnax_spaces.split(x, self.declared.parts, method)
+            for x in (outcome[0], outcome[5]["final_observation"])
+        )
+        reward, *flags = (
+            gymnax_spaces.shaped(x, (), f"{method} returns {name}", "it must be a scalar")
+            for name, x in zip(("reward", "terminated", "truncated"), outcome[2:5], strict=True)
+        )
+        arrays: Any = obs, strong(outcome[1]), strong(reward.astype(np.float32)), next_obs, *flags
+        return Step(*arrays)
+
+    def parameters(self) -> dict[str, Any]:
+        unread = mends.UNREAD_PARAMS.get(objects.built_in_id(self.env), ())
+        return {k: v for k, v in gymnax_params.fields(self.params).items() if k not in unread}
+
+    def with_params(self, **changes: Any) -> Any:
+        params = changes.pop("params", None)
+        return adapt(self.source, params, changes, like=self)
+
+    def replace(self, **changes: Any) -> Any:
+        """As `with_params`, which also takes `params=`, so that nothing derived is left stale."""
+        return self.with_params(**{k.removeprefix("params."): v for k, v in changes.items()})
+
+    def rebuilt(self, **fields: Any) -> Self:
+        """A copy with these fields of the adapter itself set, and nothing else brought in line."""
+        return super().replace(**fields)
 
     def protocol(self) -> dict[str, Any]:
         return super().protocol() | {
             "gymnax": metadata.version("gymnax"),
             "sticky_actions": getattr(self.env, "_sticky_action_prob", 0.0),
-            "actions": str(self.spaces.action),
+            "actions": str(self.declared.action),
             "time_limit_terminates": self.time_limit_terminates,
         }
 
     def as_call(self) -> tuple[str, dict[str, Any]]:
         """The call of `make` that builds this environment."""
-        defaults = _fields(self.env.default_params)
-        changed = {
-            name: value
-            for name, value in _fields(self.params).items()
-            if isinstance(value, jax.core.Tracer)
-            or not np.array_equal(value, defaults.get(name, np.nan))
-        }
-        return "make", {"env": self.source, **dict(self.options), **changed}
+        defaults = gymnax_sources.default_params(self.env, self.options)
+        changes = {"params": self.params}
+        if type(self.params) is type(defaults):
+            changes = gymnax_params.stated(self.env, self.params, defaults)
+        return "make", {"env": self.source, **dict(self.options), **changes}
 
-    def _own_key(self, key: Key) -> Key:
-        return threefry_key(key) if self.needs_threefry else fast_key(key)
+    def __reduce__(self) -> tuple[Any, ...]:
+        held = {name: objects.Picklable(getattr(self, name)) for name in ("env", "source")}
+        return _unpickled, (self.fields() | held,)
 
-    def _observation(self, obs: Any) -> jax.Array:
-        space = self.spaces.observation
-        if not isinstance(obs, jax.Array | np.ndarray | int | float):
-            obs = flatten(obs, self.env.observation_space(self.params))
-        return jnp.asarray(obs, space.dtype).reshape(space.shape)
+    def legal(self, action: jax.Array) -> jax.Array:
+        """The nearest action in the space, in the dtype that the space declares."""
+        space, dtype = self.declared.action, self.declared.action_dtype
+        action = jnp.reshape(action, space.shape)
+        if dtype is None:
+            return space.clip(action)
+        whole = jnp.round(gymnax_spaces.whole_members(space, dtype).clip(action))
+        return whole.astype(jax.dtypes.canonicalize_dtype(dtype))
+
+    def _call(self, method: str, key: Key, *args: Any) -> Any:
+        key = threefry_key(key) if self.needs_threefry else fast_key(key)
+        if not (jax.config.read("jax_enable_x64") and objects.built_in_id(self.env)):
+            return getattr(self.env, method)(key, *args, self.params)
+        # In 64-bit mode a third of gymnax's environments mix dtypes, and fail.
+        narrow = jax.tree.map(_narrowed, (*args, self.params))
+        with jax.enable_x64(False):
+            return strong(getattr(self.env, method)(key, *narrow))
 
 
-def registered_ids() -> list[str]:
-    """gymnax's ids, with any that the user registered."""
-    return list(gymnax.registered_envs)
+def _narrowed(leaf: Any) -> Any:
+    narrower = {"float64": np.float32, "int64": np.int32}.get(str(getattr(leaf, "dtype", None)))
+    return leaf.astype(narrower) if narrower else leaf
 
 
 def adapt(
-    source: Any,
-    params: Any,
-    options: dict[str, Any],
-    changes: dict[str, Any],
-    like: GymnaxEnv | None = None,
+    source: Any, params: Any, changes: dict[str, Any], like: GymnaxEnv | None = None
 ) -> GymnaxEnv:
-    """Build the adapter for an id or an object; `changes` name parameters and options alike."""
-    constructor_names = _constructor_names(source)
-    given_as = {name.lower(): name for name in (*_OWN_OPTIONS, *constructor_names)}
-    options = options | {
-        given_as[n.lower()]: v for n, v in changes.items() if n.lower() in given_as
-    }
-    options = {name: _frozen(value) for name, value in sorted(options.items())}
-    changes = {name: value for name, value in changes.items() if name.lower() not in given_as}
+    """The adapter for an id or an object, or `like` changed; `changes` may name options too."""
+    names = gymnax_sources.option_names(source)
+    options, changes = gymnax_sources.split_options(names, like.options if like else (), changes)
+    if like and gymnax_sources.same_object(options, like.options):
+        env, base = like.env, like.params
+    else:
+        source, env = gymnax_sources.construct(source, options)
+        base = gymnax_sources.default_params(env, options)
+        if like:
+            # New constructor arguments bring new defaults; keep only what the user had changed.
+            before = gymnax_sources.default_params(like.env, like.options)
+            kept = gymnax_params.differences(like.params, before)
+            is_same_kind = type(like.params) is type(before)
+            base = gymnax_params.replaced(base, kept) if is_same_kind else like.params
+    params = base if params is None else gymnax_params.adopted(env, base, params)
+    params = gymnax_params.changed(env, params, changes, names)
 
-    env, own_params = _construct(source, tuple(options.items()))
-    name = source if isinstance(source, str) else _name(env)
-    if like is not None and like.env is not env:
-        # New constructor arguments bring new defaults; keep only what the user had changed.
-        before = _fields(_construct(source, like.options)[1])
-        kept = {k: v for k, v in _fields(params).items() if not np.array_equal(v, before[k])}
-        params, changes = None, kept | changes
-    params = _change_params(name, own_params if params is None else params, changes, given_as)
-
-    original_freeway = options.get("original_protocol") and name == "Freeway-MinAtar"
-    finite_horizon = name in mends.FINITE_HORIZON or bool(original_freeway)
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
+    chosen, ancestor = dict(options), objects.ancestor_id(env)
+    original_freeway = bool(chosen.get("original_protocol")) and ancestor == "Freeway-MinAtar"
+    finite_horizon = ancestor in mends.FINITE_HORIZON or original_freeway
     adapter = GymnaxEnv(
         env=env,
         params=params,
-        spaces=like.spaces
-        if like and is_traced
-        else _spec(env, own_params if is_traced else params, binary=source in mends.BINARY),
-        time_limit_terminates=options.get("time_limit_terminates", finite_horizon),
+        declared=_declared_if_traced(env, params, changes, like)
+        if is_traced(params)
+        else _declared(env, params),
+        time_limit_terminates=chosen.get("time_limit_terminates", finite_horizon),
         needs_threefry=like.needs_threefry if like else False,
         source=source,
-        options=tuple(options.items()),
+        options=options,
     )
-    is_builtin = type(env).__module__.startswith(("gymnax.environments", "pgjax."))
-    return adapter if like or is_builtin else _tried_out(adapter)
+    is_known = like is not None and _outline(like) == _outline(adapter)
+    return adapter if is_known or gymnax_sources.is_built_in_id(source) else _shared(adapter)
 
 
-def _tried_out(adapter: GymnaxEnv) -> GymnaxEnv:
-    """Trace one step of the user's environment, so that a wrong interface shows at once."""
+def _outline(adapter: GymnaxEnv) -> tuple[Any, ...]:
+    leaves, structure = jax.tree.flatten(adapter)
+    return structure, [(np.shape(leaf), type(leaf)) for leaf in leaves]
 
-    def one_step(env: GymnaxEnv) -> Step:
-        reset_key, step_key = jax.random.split(jax.random.key(0, impl=FAST))
+
+def _shared(adapter: GymnaxEnv) -> GymnaxEnv:
+    """The adapter round an earlier copy of its object, if that one computes the same.
+
+    gymnax objects compare by identity, so a new copy would compile everything again.
+    """
+    adapter = adapter.rebuilt(env=objects.copied(adapter.env))
+
+    def trace(env: GymnaxEnv, key: Key) -> Step:
+        reset_key, step_key = jax.random.split(fast_key(key))
         action = jnp.zeros(env.spec.action.shape, env.spec.action.dtype)
-        return env.step(step_key, env.reset(reset_key)[1], action)
+        return env.raw_step(step_key, env.raw_reset(reset_key)[1], action)
 
     try:
-        jax.eval_shape(one_step, adapter)
-    except NotImplementedError as error:
-        if "threefry" not in str(error):
-            raise
-        adapter = adapter.replace(needs_threefry=True)
-    return adapter
+        program = jax.make_jaxpr(trace)(adapter, np.zeros(2, np.uint32))
+    except Exception as error:
+        if "threefry" in str(error) and not adapter.needs_threefry:
+            return _shared(adapter.rebuilt(needs_threefry=True))
+        if adapter.is_built_in:
+            raise InputError(f"{adapter.name} cannot run with these values: {error}") from error
+        return adapter  # its trial says what is wrong
+    if calls_host(program) or is_traced(program.consts):
+        return adapter
+    plain_values = [
+        (type(layer), [x for x in objects.attributes(layer).items() if np.isscalar(x[1])])
+        for layer in objects.layers(adapter.env)
+    ]
+    classes = tuple(map(type, objects.layers(adapter.env)))
+    facts = adapter.name, adapter.options, plain_values, text.describe(adapter.env.default_params)
+    is_id = isinstance(adapter.source, str)
+    earlier = _copies(classes, is_id, repr(facts), fingerprint(program))
+    earlier.setdefault("env", adapter.env)
+    earlier.setdefault("source", adapter.source)
+    return adapter.rebuilt(**earlier)
 
 
-def _constructor_names(source: Any) -> list[str]:
-    if not isinstance(source, str):
-        return []
-    parameters = inspect.signature(gymnax.registration._registry[source]).parameters.values()
-    return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+@functools.lru_cache(maxsize=128)
+def _copies(*key: object) -> dict[str, Any]:
+    return {}
 
 
-def _frozen(value: Any) -> Any:
-    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer) and value.ndim == 0:
-        raise InputError(
-            "constructor arguments must be plain values; pass make() the object instead"
-        )
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple | np.ndarray) else value
+def _unpickled(fields: dict[str, Any]) -> GymnaxEnv:
+    adapter = GymnaxEnv(**fields)
+    if gymnax_sources.is_built_in_id(adapter.source):
+        return adapter.rebuilt(env=gymnax_sources.construct(adapter.source, adapter.options)[1])
+    return _shared(adapter)
 
 
-@functools.lru_cache(maxsize=256)
-def _construct(source: Any, options: tuple[tuple[str, Any], ...]) -> tuple[Any, Any]:
-    """Cached because gymnax objects compare by identity: a second one would compile again."""
-    arguments = dict(options)
-    arguments.pop("time_limit_terminates", None)
-    original = checks.boolean("original_protocol", arguments.pop("original_protocol", False))
-    sticky = checks.fraction("sticky_actions", arguments.pop("sticky_actions", 0.1 * original))
-    if original and not (isinstance(source, str) and source.endswith("-MinAtar")):
-        raise InputError("original_protocol applies only to the MinAtar ids")
-    if original:
-        arguments.setdefault("use_minimal_action_set", False)
+def _is_bare_built_in(env: Any) -> bool:
+    wrappers = objects.layers(env)[:-1]
+    return bool(objects.built_in_id(env)) and all(type(x) is StickyActionWrapper for x in wrappers)
+
+
+def _declared(env: Any, params: Any) -> Declared:
+    owner = type(objects.layers(env)[-1]).__name__
+    if not hasattr(params, LIMIT):
+        raise InputError(f"the parameters of {objects.name_of(env)} need a field {LIMIT}")
     try:
-        with jax.ensure_compile_time_eval():
-            env = mends.mend(
-                gymnax.make(source, **arguments)[0] if isinstance(source, str) else source
-            )
-            env = StickyActionWrapper(env, sticky) if sticky else env
-            params = env.default_params
-    except (ValueError, TypeError, OSError) as error:
-        raise InputError(f"cannot build {source}: {error}") from error
-    if original and source != "Freeway-MinAtar":
-        params = params.replace(max_steps_in_episode=_NO_CAP)
-    return env, params
-
-
-def _change_params(name: str, params: Any, changes: dict[str, Any], others: dict[str, str]) -> Any:
-    fields = _fields(params)
-    checked = {}
-    for given, value in changes.items():
-        field = lookup(f"{name} parameter", given, [*fields, *others.values()])
-        if field in mends.UNREAD_PARAMS.get(name, ()):
-            raise InputError(f"{name} never reads {field}, so changing it would have no effect")
-        checked[field] = _like(field, fields[field], value)
-    if not checked:
-        return params
-    params = dataclasses.replace(params, **checked)
-    return dataclasses.replace(params, **mends.derived_params(name, params, set(checked)))
-
-
-def _like(name: str, default: Any, value: Any) -> Any:
-    """Check a parameter's new value, and give it the type of its default."""
-    if name == "max_steps_in_episode":
-        return type(default)(checks.size(name, value))
-    if isinstance(value, jax.core.Tracer):
-        return value
-    if isinstance(default, bool):
-        return checks.boolean(name, value)
-    if isinstance(default, int | float):
-        value = checks.real(name, value)
-        is_whole = isinstance(default, int) and isinstance(value, float) and value.is_integer()
-        return int(value) if is_whole else value
-    return np.asarray(value, default.dtype) if hasattr(default, "dtype") else value
-
-
-def _fields(params: Any) -> dict[str, Any]:
-    return dict(vars(params)) if dataclasses.is_dataclass(params) else {}
-
-
-def _name(env: Any) -> str:
-    return getattr(env, "name", type(env).__name__)
-
-
-def _spec(env: Any, params: Any, binary: bool) -> Spec:
-    if not hasattr(params, "max_steps_in_episode"):
-        raise InputError(f"the parameters of {_name(env)} need a field max_steps_in_episode")
+        limit = checks.size(LIMIT, getattr(params, LIMIT))
+    except InputError as error:
+        raise InputError(f"{owner}.default_params or params: {error}") from None
     with jax.ensure_compile_time_eval():
-        observation, action = env.observation_space(params), env.action_space(params)
-        if not isinstance(action, gymnax_spaces.Discrete | gymnax_spaces.Box):
-            raise InputError(f"actions must be Discrete or Box, not {type(action).__name__}")
-        seen = Box(tuple(observation.shape), 0.0, 1.0, True) if binary else converted(observation)
-        return Spec(seen, converted(action), int(params.max_steps_in_episode))
+        with blamed(f"{owner}.observation_space", prefix=True):
+            parts = gymnax_spaces.parts_of(env.observation_space(params))
+            observation = gymnax_spaces.joined_space(parts)
+        with blamed(f"{owner}.action_space", prefix=True):
+            space = env.action_space(params)
+            action: Any = gymnax_spaces.converted(space)
+            if dtype := gymnax_spaces.whole_dtype(space):
+                gymnax_spaces.whole_members(action, dtype)
+    if _is_bare_built_in(env) and objects.built_in_id(env) in mends.BINARY:
+        observation = Box(observation.shape, 0.0, 1.0, True)
+    if objects.built_in_id(env) in mends.WRONG_BOUNDS and not parts[0][0]:
+        observation = Box(observation.shape)
+    parts = parts if not parts or parts[0][0] else (((), observation),)
+    return Declared(parts, observation, action, dtype, limit)
+
+
+def _declared_if_traced(
+    env: Any, params: Any, changes: dict[str, Any], like: GymnaxEnv | None
+) -> Declared:
+    """Spaces must be known while tracing, so the defaults stand in for the traced parameters."""
+    values, defaults = gymnax_params.fields(params), env.default_params
+    known = {name: value for name, value in values.items() if not is_traced(value)}
+    standing_in = gymnax_params.fields(defaults) | known
+    concrete = gymnax_params.replaced(
+        params, {k: standing_in[k] for k in values.keys() & standing_in}
+    )
+    declared = _declared(env, concrete if values and not is_traced(concrete) else defaults)
+    for field in (lookup("parameter", given, values) for given in changes):
+        if is_traced(values[field]) and not is_traced(concrete):
+            probe = gymnax_params.replaced(concrete, {field: values[field]})
+            with contextlib.suppress(AttributeError), jax.ensure_compile_time_eval():
+                if is_traced(vars(env.action_space(probe))):
+                    raise InputError(f"{field} sets the action space, so it cannot be traced")
+    if like is None or like.env is not env or not is_traced(like.params):
+        return declared
+    # `like` was built from values that are hidden now; keep whatever these changes left alone.
+    plain = _declared(env, defaults)
+    kept = Declared(
+        *(a if a != b else c for a, b, c in zip(declared, plain, like.declared, strict=True))
+    )
+    return kept._replace(max_steps=declared.max_steps) if LIMIT in known else kept

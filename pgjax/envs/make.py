@@ -1,6 +1,7 @@
 """`make`: the one way in for every kind of environment."""
 
 import importlib
+import sys
 from typing import Any
 
 import jax
@@ -10,18 +11,20 @@ from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.text import constructible
 from pgjax.envs.playground import TASKS, Playground
-from pgjax.envs.registry import build, problem_names
+from pgjax.envs.registry import GYMNAX_IDS, build, problem_names, require_free
+from pgjax.envs.trial.probe import Probe
+from pgjax.envs.trial.run import try_briefly
 
 
-def _gymnax_adapter() -> Any:
+def _gymnax(module: str) -> Any:
     """Imported on first use, as gymnax loads plotting libraries. It builds arrays on import."""
     with jax.ensure_compile_time_eval():
-        return importlib.import_module("pgjax.envs.gymnax_adapter")
+        return importlib.import_module(f"pgjax.envs.{module}")
 
 
 def environment_names() -> list[str]:
     """Every id that `make` knows."""
-    return _gymnax_adapter().registered_ids() + problem_names() + list(TASKS)
+    return _gymnax("gymnax_sources").registered_ids() + problem_names() + list(TASKS)
 
 
 @constructible
@@ -29,20 +32,52 @@ def make(env: Any, params: Any = None, **changes: Any) -> Any:
     """Build an environment from an id, a problem's name, a gymnax object or an `Env`.
 
     Keywords change parameters (`gravity=5.0`) and constructor arguments (`size=10`).
-    `params` replaces a gymnax environment's default parameters.
+    `params` replaces a gymnax environment's default parameters. An environment of your own is
+    first tried against its spaces and its time limit, and refused if it breaks them.
     """
-    if isinstance(env, Env):
-        return env.with_params(**changes) if changes else env
+    built = untried(env, params, **changes)
+    if not getattr(built, "is_built_in", type(built).__module__.startswith("pgjax.")):
+        try_briefly(probe_for(built))
+    return built
+
+
+def untried(env: Any, params: Any = None, /, **changes: Any) -> Env:
+    """What `make` returns, before its trial."""
     if isinstance(env, tuple) and len(env) == 2:  # what gymnax.make returns
-        env, params = env
+        env, params = env[0], env[1] if params is None else params
     if isinstance(env, str):
-        env = env if env in problem_names() else lookup("environment", env, environment_names())
-        if env in TASKS:
-            return Playground(env).with_params(**changes)
-        if env in problem_names():
+        env = _resolved(env)
+        if env in TASKS or env in problem_names():
             if params is not None:
                 raise InputError(f"params is for gymnax; give {env} its options as keywords")
-            return build(env, **changes)
-    elif isinstance(env, type) or not all(hasattr(env, x) for x in ("default_params", "step")):
-        raise InputError(f"cannot make an environment from {env!r}; give an id or a gymnax object")
-    return _gymnax_adapter().adapt(env, params, {}, changes)
+            return Playground(env).with_params(**changes) if env in TASKS else build(env, **changes)
+    elif isinstance(env, Env):
+        if params is not None and not _is_gymnax(env) and "params" not in env.parameters():
+            raise InputError(f"params is for gymnax; give {env.name} its options as keywords")
+        changes |= {} if params is None else {"params": params}
+        return env.with_params(**changes) if changes else env
+    elif not _gymnax("gymnax_objects").is_environment(env):
+        raise InputError(
+            f"cannot make an environment from {env!r}; give an id, a gymnax object or a pg.Env"
+        )
+    return _gymnax("gymnax_adapter").adapt(env, params, changes)
+
+
+def probe_for(env: Env) -> Probe:
+    """The trial's view of an environment."""
+    return _gymnax("trial.gymnax_probe").GymnaxProbe(env) if _is_gymnax(env) else Probe(env)
+
+
+def _is_gymnax(env: Env) -> bool:
+    return type(env).__module__ == "pgjax.envs.gymnax_adapter"
+
+
+def _resolved(name: str) -> str:
+    """The id that `name` means, unless the user has given a second environment that name."""
+    if name in problem_names() and "gymnax" not in sys.modules:
+        return name
+    name = lookup("environment", name, environment_names())
+    own_ids = set(_gymnax("gymnax_sources").registered_ids()) - set(GYMNAX_IDS)
+    if name in own_ids:
+        require_free(name, [*GYMNAX_IDS, *problem_names(), *TASKS], "gymnax.register")
+    return name

@@ -1,20 +1,20 @@
 """Repairs to the gymnax 1.1 environments that give wrong results."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from gymnax.environments.bsuite import bandit, mnist
-from gymnax.environments.classic_control import continuous_mountain_car
+from gymnax.environments.classic_control import cartpole, continuous_mountain_car
 from gymnax.environments.minatar import asterix
 from gymnax.environments.misc import pong, reacher, rooms
 
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
+from pgjax.envs.gymnax_objects import ancestor_id, copied, layers
 
 # Parameters that the environment accepts and never reads.
-UNREAD_PARAMS = {
+UNREAD_PARAMS: dict[str | None, tuple[str, ...]] = {
     "Acrobot-v1": ("link_length_2",),
     "Asterix-MinAtar": ("shot_cool_down",),
     "Seaquest-MinAtar": ("ramp_interval", "enemy_move_interval"),
@@ -34,15 +34,18 @@ BINARY = tuple(
     f"{game}-MinAtar" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 )
 
+# Their observations leave the bounds that their spaces declare.
+WRONG_BOUNDS = ("GaussianBandit-misc", "MemoryChain-bsuite", "MetaMaze-misc")
 
-def derived_params(name: str, params: Any, changed: set[str]) -> dict[str, Any]:
-    """New values for the parameters that follow from the changed ones."""
-    derived = {}
-    if name == "CartPole-v1" and changed & {"masscart", "masspole"}:
-        derived["total_mass"] = params.masscart + params.masspole
-    if name == "CartPole-v1" and changed & {"masspole", "length"}:
-        derived["polemass_length"] = params.masspole * params.length
-    return {field: value for field, value in derived.items() if field not in changed}
+
+def derived_params(env: Any, params: Any) -> dict[str, Any]:
+    """The values of the parameters that follow from others."""
+    if ancestor_id(env) != "CartPole-v1" or not isinstance(params, cartpole.EnvParams):
+        return {}
+    return {
+        "total_mass": params.masscart + params.masspole,
+        "polemass_length": params.masspole * params.length,
+    }
 
 
 class _MountainCarContinuous(continuous_mountain_car.ContinuousMountainCar):
@@ -125,16 +128,9 @@ _MENDED = {
 }
 
 
-@functools.lru_cache(maxsize=256)
 def mend(env: Any) -> Any:
-    """A repaired copy of the environment, inside any wrappers; itself if it needs no repair."""
-    if isinstance(env, reacher.Reacher) and env.num_joints != 2:
+    """A copy of the environment, repaired inside any wrappers."""
+    inner = layers(env)[-1]
+    if type(inner) is reacher.Reacher and inner.num_joints != 2:
         raise InputError("gymnax's Reacher works only with num_joints=2")
-    fields = dict(vars(env))
-    if "_env" in fields:
-        fields["_env"] = mend(env._env)
-    if type(env) not in _MENDED and fields.get("_env") is vars(env).get("_env"):
-        return env
-    copy = object.__new__(_MENDED.get(type(env), type(env)))
-    vars(copy).update(fields)
-    return copy
+    return copied(env, lambda layer: _MENDED.get(type(layer), type(layer)))

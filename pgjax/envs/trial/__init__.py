@@ -1,0 +1,1 @@
+"""Trying a user's environment against its own declarations."""

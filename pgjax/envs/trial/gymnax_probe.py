@@ -1,0 +1,81 @@
+"""The probe for gymnax's interface."""
+
+import contextlib
+from typing import Any, Self
+
+import jax
+
+from pgjax.core.env import Env, Step
+from pgjax.core.errors import InputError
+from pgjax.core.keys import Key, threefry_key
+from pgjax.core.spec import Space
+from pgjax.envs import gymnax_objects as objects
+from pgjax.envs import gymnax_params, gymnax_spaces
+from pgjax.envs.gymnax_params import LIMIT
+from pgjax.envs.trial.interface import require_alike
+from pgjax.envs.trial.probe import Probe
+
+
+class GymnaxProbe(Probe):
+    """Sees observations and flags before the adapter converts them."""
+
+    must_end = True
+
+    @property
+    def parts(self) -> dict[str, Space]:
+        return {gymnax_spaces.label(path): space for path, space in self.env.declared.parts}
+
+    @property
+    def limit_mend(self) -> str:
+        return f"raise state.time by 1 at every step, and truncate when it reaches params.{LIMIT}"
+
+    def culprit(self, method: str) -> str:
+        return objects.culprit(self.env.env, method)
+
+    def fresh(self) -> Self:
+        return type(self)(self.env.rebuilt(env=objects.copied(self.env.env)))
+
+    def reset(self, key: Key) -> tuple[list[jax.Array], Any]:
+        return self.env.raw_reset(key)
+
+    def step(self, key: Key, state: Any, action: jax.Array) -> Step:
+        return self.env.raw_step(key, state, action)
+
+    def with_limit(self, limit: int) -> Env | None:
+        methods = [
+            getattr(type(layer), name, None)
+            for layer in objects.layers(self.env.env)
+            for name in ("step", "is_truncated")
+        ]
+        params = self.env.params
+        # Only gymnax's own clock is sure to read the parameter.
+        if not all(map(objects.is_ours, filter(None, methods))) or not gymnax_params.fields(params):
+            return None
+        lowered = gymnax_params.replaced(params, {LIMIT: 0 * getattr(params, LIMIT) + limit})
+        is_leaf = jax.tree.structure(lowered) == jax.tree.structure(params)
+        return self.env.rebuilt(params=lowered) if is_leaf else None
+
+    def diagnose(self, key: Any, action: Any) -> None:
+        """gymnax's `step` chooses between what `reset_env` and `step_env` give, or fails in JAX."""
+        inner = objects.copied(objects.layers(self.env.env)[-1])
+        owner, outcomes = type(inner).__name__, []
+
+        def both(key: Key, action: jax.Array, params: Any) -> None:
+            key = threefry_key(jax.random.wrap_key_data(key))
+            outcomes.append(jax.eval_shape(inner.reset_env, key, params))
+            if isinstance(outcomes[0], tuple) and len(outcomes[0]) == 2:
+                outcomes.append(jax.eval_shape(inner.step_env, key, outcomes[0][1], action, params))
+
+        with contextlib.suppress(Exception):
+            jax.eval_shape(both, key, self.env.legal(action), self.env.params)
+        forms = {"reset_env": "obs, state", "step_env": "obs, state, reward, terminated, info"}
+        for outcome, (method, form) in zip(outcomes, forms.items(), strict=False):
+            if not isinstance(outcome, tuple | list) or len(outcome) != form.count(",") + 1:
+                raise InputError(f"{owner}.{method} must return ({form}), as in gymnax 1.x")
+        if len(outcomes) == 2:
+            first, later = ({"obs": x[0], "state": x[1]} for x in outcomes)
+            require_alike(first, later, f"{owner}.reset_env", f"{owner}.step_env")
+            if any(flag.shape for flag in jax.tree.leaves(outcomes[1][3])):
+                raise InputError(f"{owner}.step_env must return terminated as one bool")
+            if not isinstance(outcomes[1][4], dict):
+                raise InputError(f"{owner}.step_env must return info as a dict, such as {{}}")

@@ -1,0 +1,107 @@
+"""The checks that need only a trace: spaces, shapes, dtypes, the state's structure and purity."""
+
+import hashlib
+from typing import Any
+
+import jax
+import numpy as np
+
+from pgjax.core.errors import InputError
+from pgjax.core.keys import fast_key, is_key
+from pgjax.core.spec import Box, Spec
+from pgjax.envs.trial.blame import PURE, blamed
+from pgjax.envs.trial.probe import Probe
+from pgjax.ops import jaxprs
+from pgjax.ops.host import is_traced
+
+
+def check_interface(probe: Probe) -> bool:
+    """Raise `InputError` for a fault. Returns whether the environment calls back into Python."""
+    action = _checked_spec(probe).action
+    inputs = np.zeros(2, np.uint32), np.zeros(action.shape, action.dtype)
+    try:
+        probe = probe.fresh()
+        first = _traces(probe, *inputs)
+        second = _traces(probe.fresh(), *inputs)
+    except InputError:
+        probe.diagnose(*inputs)
+        raise
+    for method, one, other in zip(("reset", "step"), first, second, strict=True):
+        if fingerprint(one) != fingerprint(other):
+            raise InputError(
+                f"{probe.culprit(method)} is not pure: two calls with the same arguments differ. "
+                f"It is traced once, so NumPy's random numbers and attributes freeze; {PURE}"
+            )
+    return any(map(calls_host, first))
+
+
+def _checked_spec(probe: Probe) -> Spec:
+    method, found = f"{type(probe.env).__name__}.spec", []
+    with blamed(method, prefix=True):
+        # Training reads it while the parameters are traced.
+        jax.eval_shape(lambda env: found.append(env.spec), probe.env)
+    (spec,) = found
+    if not isinstance(spec, Spec):
+        raise InputError(f"{method} must be a property that returns a pg.Spec")
+    for role, space in ("observation", spec.observation), ("action", spec.action):
+        if isinstance(space, Box) and not space.size:
+            raise InputError(f"the {role} space of {probe.env.name} is empty; give it an element")
+    return spec
+
+
+def _traces(probe: Probe, key: np.ndarray, action: np.ndarray) -> tuple[Any, Any]:
+    def reset(env: Any, key: Any) -> Any:
+        return type(probe)(env).reset(fast_key(key))
+
+    def step(env: Any, key: Any, *rest: Any) -> Any:
+        return type(probe)(env).step(fast_key(key), *rest)
+
+    with blamed(probe.culprit("reset")):
+        begun, (obs, state) = jax.make_jaxpr(reset, return_shape=True)(probe.env, key)
+    with blamed(probe.culprit("step")):
+        stepped, later = jax.make_jaxpr(step, return_shape=True)(probe.env, key, state, action)
+    require_alike(
+        dict(zip(probe.parts, obs, strict=True), state=state),
+        dict(zip(probe.parts, later.obs, strict=True), state=later.state),
+        probe.culprit("reset"),
+        probe.culprit("step"),
+    )
+    return begun, stepped
+
+
+def require_alike(first: dict[str, Any], later: dict[str, Any], reset: str, step: str) -> None:
+    """Refuse unless a step keeps each named pytree's structure, shapes and dtypes."""
+    for name, tree in first.items():
+        structure, stepped = jax.tree.structure(tree), jax.tree.structure(later[name])
+        if structure != stepped:  # type: ignore[operator]
+            raise InputError(
+                f"{reset} returns {name} as {structure}, but {step} as {stepped}; "
+                "build both in the same way"
+            )
+        pairs = zip(jax.tree.leaves_with_path(tree), jax.tree.leaves(later[name]), strict=True)
+        for (path, one), other in pairs:
+            if (one.shape, one.dtype) != (other.shape, other.dtype):
+                raise InputError(
+                    f"{reset} returns {name}{jax.tree_util.keystr(path)} as {one.dtype} of shape "
+                    f"{one.shape}, but {step} as {other.dtype} of shape {other.shape}; "
+                    "give both the same dtype and shape"
+                )
+
+
+def calls_host(program: Any) -> bool:
+    """Whether running the traced program would run Python code, such as a simulator or a print."""
+    names = (equation.primitive.name for equation in jaxprs.equations(program.jaxpr))
+    return any("callback" in name or name.startswith("debug") for name in names)
+
+
+def fingerprint(program: Any) -> str:
+    """Equal for two traces that compute the same."""
+    return jaxprs.digest(program.jaxpr, [x for x in program.consts if not is_traced(x)])
+
+
+def values_hash(tree: Any) -> bytes:
+    """Equal for two pytrees of one structure whose leaves are equal."""
+    hashed = hashlib.blake2b()
+    for leaf in jax.tree.leaves(tree):
+        hashed.update(np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf).tobytes())
+    return hashed.digest()

@@ -1,0 +1,88 @@
+"""`Probe`: what the trial needs to know of one kind of environment."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from pgjax.core.env import Env, Step, strong
+from pgjax.core.errors import InputError
+from pgjax.core.keys import Key
+from pgjax.core.spec import Discrete, Space
+
+
+class Probe:
+    """A `pg.Env`, whose observations come as a list with one array for each of `parts`."""
+
+    must_end = False
+    """Whether it has to end its episodes itself. Otherwise it may also be a task without end."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    @property
+    def parts(self) -> dict[str, Space]:
+        """Each array of an observation, by the name that messages use."""
+        return {"obs": self.env.spec.observation}
+
+    @property
+    def limit_mend(self) -> str:
+        return "set truncated at that step, or raise the spec's max_steps"
+
+    def culprit(self, method: str) -> str:
+        """The user's code behind `reset` or `step`."""
+        return f"{type(self.env).__name__}.{method}"
+
+    def fresh(self) -> Self:
+        """The same, with no trace of it in JAX's caches."""
+        return self
+
+    def with_limit(self, limit: int) -> Env | None:
+        """The same program with another time limit, if there is one."""
+        return None
+
+    def diagnose(self, key: Any, action: Any) -> None:
+        """After a failure, raise a more exact `InputError` if there is one."""
+
+    def reset(self, key: Key) -> tuple[list[jax.Array], Any]:
+        outcome = self.env.reset(key)
+        if not isinstance(outcome, tuple | list) or len(outcome) != 2:
+            raise InputError(f"{self.culprit('reset')} must return (obs, state)")
+        return [self._observation("reset", "obs", outcome[0])], strong(outcome[1])
+
+    def step(self, key: Key, state: Any, action: jax.Array) -> Step:
+        step = self.env.step(key, state, action)
+        if not isinstance(step, Step):
+            raise InputError(
+                f"{self.culprit('step')} must return pg.Step({', '.join(Step._fields)})"
+            )
+        reward = self._array("step", "reward", step.reward, (), "iuf", "one number")
+        terminated, truncated = (
+            self._array("step", name, getattr(step, name), (), "b", "one bool")
+            for name in ("terminated", "truncated")
+        )
+        obs: Any = [self._observation("step", "obs", step.obs)]
+        next_obs: Any = [self._observation("step", "next_obs", step.next_obs)]
+        reward = reward.astype(jnp.float32)
+        return Step(obs, strong(step.state), reward, next_obs, terminated, truncated)
+
+    def _observation(self, method: str, name: str, value: Any) -> jax.Array:
+        space = self.env.spec.observation
+        if isinstance(space, Discrete):
+            return self._array(
+                method, name, value, (), "iu", f"one integer, as the spec has {space}"
+            )
+        wanted = f"an array of shape {space.shape}, as the spec declares"
+        return self._array(method, name, value, space.shape, "biuf", wanted)
+
+    def _array(
+        self, method: str, name: str, value: Any, shape: tuple[int, ...], kinds: str, wanted: str
+    ) -> jax.Array:
+        given = f"a {type(value).__name__}"
+        if isinstance(value, int | float) or hasattr(value, "dtype"):
+            array = strong(value)
+            kind = "f" if jnp.issubdtype(array.dtype, jnp.floating) else array.dtype.kind
+            if array.shape == shape and kind in kinds:
+                return array
+            given = f"{array.dtype} of shape {array.shape}"
+        raise InputError(f"{self.culprit(method)} returns {name} as {given}; return {wanted}")
