@@ -19,6 +19,7 @@ from pgjax.core.errors import lookup
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.make import make
 from pgjax.experiments.presets.budgets import refitted
+from pgjax.experiments.presets.from_spaces import from_spaces
 
 DEFAULT_STEPS = 100_000
 # What an imitator learns from is its input, which no preset can hold.
@@ -31,14 +32,15 @@ def tables(name: str) -> dict[str, dict[str, Any]]:
 
 
 def preset(name: str, env: Env | str, steps: int | str | None = None) -> Algorithm:
-    """The algorithm with its stored settings for this environment, or else with its defaults.
+    """The algorithm with its stored settings for this environment, or else ones for its spaces.
 
     If `steps` is given, every schedule is stretched to span the same share of that budget.
     """
     env, plain = make(env), algorithm(name)
     table = _table(name, env)
     fields = {k: text.parsed(x) for k, x in table.items() if k not in ("steps", "origin")}
-    algo, written_for = plain.replace(**fields), table.get("steps", DEFAULT_STEPS)
+    algo = plain.replace(**fields) if table else from_spaces(plain, env.spec)
+    written_for = table.get("steps", DEFAULT_STEPS)
     budget = written_for if steps is None else checks.budget("steps", steps)
     # The defaults of a user's class were written for a budget that we cannot know.
     is_ours = type(plain).__module__.startswith("pgjax.")
