@@ -1,46 +1,79 @@
 """The quick reproductions hold, and fail when an update rule is broken on purpose."""
 
 import jax
+import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from toys import Walk, assert_identical
 
 import pgjax as pg
 from pgjax import reproductions
-from pgjax.algorithms.control import QRule
 from pgjax.cli.main import main
+from pgjax.exact.gradients import Analysis
 from pgjax.reproductions import kit
-from pgjax.training import program
 
 
-def test_the_command_prints_verdicts_and_draws(tmp_path, capsys):
-    assert main(["reproduce"]) == main(["reproduce", "Cliff_Walking", "--out", str(tmp_path)]) == 0
+def test_the_command_prints_sources_controls_and_verdicts_and_draws(tmp_path, capsys):
+    assert main(["reproduce"]) == main(["reproduce", "Softmax_Escape", "--out", str(tmp_path)]) == 0
     printed = capsys.readouterr().out
     assert all(name in printed for name in reproductions.names())
-    assert printed.count("holds") == 4 and (tmp_path / "cliff-walking.png").exists()
+    assert printed.count("computed here") == printed.count("fails, as it must") == 2
+    assert "FAILS" not in printed and (tmp_path / "softmax-escape.png").exists()
 
 
-def test_a_broken_update_rule_fails_its_reproduction(tmp_path, capsys, monkeypatch):
-    def forget_programs():
-        jax.clear_caches()
-        program._cached_program.cache_clear()
+@pytest.mark.parametrize("name", ["baird", "causal-irl", "four-by-three", "npg-bound"])
+def test_a_quick_reproduction_holds(name):
+    outcome = pg.reproduce(name)
+    plt.close(outcome.figure)
+    assert [claim for claim in outcome.claims if not (claim.holds and claim.source)] == []
+    assert any(claim.controls for claim in outcome.claims)
 
-    monkeypatch.setattr(
-        QRule, "next_value", lambda self, state, step: self.estimates(state, step.next_obs).mean()
-    )
-    forget_programs()
+
+@pytest.mark.parametrize(
+    ("name", "owner", "method", "fault"),
+    [
+        ("npg-bound", Analysis, "natural_gradient", lambda x, _: x.gradient(x.advantages)),
+        ("baird", pg.LinearTD, "ratio", lambda *_: 1.0),
+    ],
+)
+def test_a_broken_rule_fails_its_reproduction(
+    name, owner, method, fault, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(owner, method, fault)
+    jax.clear_caches()
     try:
-        assert main(["reproduce", "cliff-walking", "--out", str(tmp_path)]) == 1
+        assert main(["reproduce", name, "--out", str(tmp_path)]) == 1
     finally:
-        forget_programs()
-    assert "FAILS" in capsys.readouterr().out
+        jax.clear_caches()
+    assert f"Claims fail in: {name}" in capsys.readouterr().out
 
 
-def test_verdicts_use_the_interval():
+def test_a_value_holds_only_if_it_is_near_and_its_interval_is_narrow():
+    def verdict(runs):
+        return kit.near("", 490, runs, 12).verdict
+
+    assert verdict([480, 481, 482]) is kit.Verdict.HOLDS
+    assert verdict([470, 470.5, 471]) is verdict([500, 9, 9]) is kit.Verdict.FAILS
+    assert verdict([480, 490, 500]) is verdict([np.nan, 490]) is kit.Verdict.UNCLEAR
+    assert verdict(kit.Estimate(490, 489, 503)) is kit.Verdict.UNCLEAR
+    assert verdict(kit.Estimate(490, np.nan, np.nan)) is kit.Verdict.UNCLEAR
+    assert not kit.near("", 490, [480, 490, 500], 12).holds
+
+
+def test_an_inequality_holds_only_if_all_of_the_interval_meets_it():
     runs = [9.0, 10.0, 11.0]  # 10 ± 2.48
-    assert kit.near("", 12.9, runs, 0.5).holds and not kit.near("", 13.1, runs, 0.5).holds
     assert kit.above("", 7.4, runs).holds and not kit.above("", 7.6, runs).holds
     assert kit.below("", 12.6, runs).holds and not kit.below("", 12.4, runs).holds
-    assert not kit.near("", 1, [float("nan"), 1], 9).holds
+
+
+def test_a_claim_holds_only_if_its_controls_miss():
+    def claim(control):
+        return kit.near("", 10, 10, 1, controls={"missing": 0, "tried": control})
+
+    assert claim(12).holds and kit.Outcome([claim(12)], None).holds
+    for control in (10.5, [0, 20], np.nan):  # passes, is only noisy, or broke down
+        assert claim(control).verdict is kit.Verdict.HOLDS
+        assert not kit.Outcome([claim(12), claim(control)], None).holds
 
 
 def test_counting_episodes_changes_nothing_that_is_learnt():

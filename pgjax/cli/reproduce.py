@@ -9,6 +9,17 @@ import matplotlib.pyplot as plt
 from pgjax import reproductions
 from pgjax.cli.tables import print_table
 from pgjax.core.errors import lookup
+from pgjax.reproductions.kit import Claim, Verdict
+
+
+def _rows(claim: Claim) -> list[tuple[str, ...]]:
+    """The claim's row, and one for each of its controls."""
+    is_hollow = claim.verdict is Verdict.HOLDS and not claim.holds
+    verdict = "FAILS: a control does not fail" if is_hollow else claim.verdict
+    return [(claim.text, claim.expected, claim.source or "", claim.ours, verdict)] + [
+        (f"  control: {x.label}", "", "", x.ours, "fails, as it must" if x.fails else "NO FAILURE")
+        for x in claim.controls
+    ]
 
 
 def run(options: argparse.Namespace) -> int:
@@ -24,9 +35,9 @@ def run(options: argparse.Namespace) -> int:
         begun = time.perf_counter()
         outcome = reproductions.reproduce(name, out)
         plt.close(outcome.figure)
-        rows = [(*claim[:3], "holds" if claim.holds else "FAILS") for claim in outcome.claims]
+        rows = [row for claim in outcome.claims for row in _rows(claim)]
         title = f"{name} ({time.perf_counter() - begun:.0f} s): {reproductions.title(name)}"
-        print_table(title, ("claim", "published", "ours [95% interval]", "verdict"), rows)
+        print_table(title, ("claim", "expected", "source", "ours [95% interval]", "verdict"), rows)
         failed += [] if outcome.holds else [name]
     print(f"Figures: {out}")
     print(f"Claims fail in: {', '.join(failed)}" if failed else "Every claim holds.")

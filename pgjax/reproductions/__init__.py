@@ -14,13 +14,13 @@ BY_NAME_ONLY = ("minatar-ac-lambda", "minatar-pqn")
 
 def names() -> list[str]:
     """Every reproduction."""
-    modules = (module.name for module in pkgutil.iter_modules(__path__))
+    modules = (found.name for found in pkgutil.iter_modules(__path__))
     return [name.replace("_", "-") for name in modules if name != "kit"]
 
 
 def title(name: str) -> str:
     """What a reproduction is of."""
-    return str(_module(name).__doc__).splitlines()[0]
+    return str(module(name).__doc__).splitlines()[0]
 
 
 def reproduce(name: str, out: str | Path | None = None) -> Outcome:
@@ -28,11 +28,12 @@ def reproduce(name: str, out: str | Path | None = None) -> Outcome:
     name = lookup("reproduction", name, names())
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
-    outcome = _module(name).run()
+    outcome = module(name).run()
     if out is not None:
         outcome.figure.savefig(Path(out) / f"{name}.png")
     return outcome
 
 
-def _module(name: str) -> Any:
+def module(name: str) -> Any:
+    """The module of a reproduction."""
     return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")

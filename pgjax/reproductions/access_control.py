@@ -3,6 +3,8 @@
 The book prints an average reward of about 2.31, far below what the task as described allows.
 """
 
+from typing import Any
+
 import numpy as np
 
 import pgjax as pg
@@ -12,18 +14,36 @@ STEPS, RUNS, ROWS = 2_000_000, 10, 20
 BEST_GAIN, BEST_EXPLORING_GAIN = 2.747642, 2.646894
 
 
+def share(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+    policy = algo.policy(state, env.observations).probs
+    return {"share": pg.exact.evaluate_average(env, policy).gain / BEST_GAIN}
+
+
 def run() -> kit.Outcome:
     queue = pg.make("access-control")
-    results = kit.logged("differential-sarsa", queue, STEPS, RUNS, ROWS)
-    (estimates,) = kit.curves(results, "average_reward")
-    agents = (results.agent(seed) for seed in range(RUNS))
-    policies = (algo.policy(state, queue.observations).probs for algo, state in agents)
-    gains = [pg.exact.evaluate_average(queue, policy).gain for policy in policies]
-    printed = "(the book prints 2.31)"
+    sarsa = pg.preset("differential-sarsa", queue, STEPS)
+    results = kit.logged(sarsa, queue, STEPS, RUNS, ROWS, metrics=share)
+    (estimates,), (shares,) = (kit.curves(results, x) for x in ("average_reward", "share"))
+    aimless = kit.logged(sarsa.replace(epsilon=1.0), queue, STEPS, 2, ROWS, metrics=share)
+    best = pg.exact.solve_average(queue).gain
     claims = [
-        kit.near("Best gain", BEST_GAIN, pg.exact.solve_average(queue).gain, 1e-6),
-        kit.near("Sarsa's estimate R̄", BEST_EXPLORING_GAIN, estimates[:, -1], 0.05, printed),
-        kit.above("Gain of its greedy policy, over the best", 0.95, np.divide(gains, BEST_GAIN)),
+        kit.near("Best gain", BEST_GAIN, best, 1e-6, source=kit.COMPUTED),
+        kit.near(
+            "Sarsa's estimate R̄",
+            BEST_EXPLORING_GAIN,
+            estimates[:, -1],
+            0.05,
+            "(the book prints 2.31)",
+            source=kit.COMPUTED,
+            controls={"acting at random": kit.curves(aimless, "average_reward")[0, :, -1]},
+        ),
+        kit.above(
+            "Gain of its greedy policy, over the best",
+            0.95,
+            shares[:, -1],
+            source=kit.COMPUTED,
+            controls={"untrained": kit.untrained(sarsa, queue, share)["share"]},
+        ),
     ]
     figure, (ax,) = kit.figure({"xlabel": "Steps, millions", "ylabel": "Average reward"})
     levels = [np.full(ROWS, x) for x in (BEST_EXPLORING_GAIN, 2.31)]

@@ -1,6 +1,8 @@
 """Russell and Norvig: greedy ADP sticks on a worse route, and exploratory ADP does not.
 
-The book shows one run of each. Here they are the medians of 100.
+The book shows one run of each, and these are medians of many. In the book a trial ends on reaching
+an exit. In `four-by-three` an exit has four actions, and an optimist spends 40 trials trying each
+five times. So the book's count of 18 trials is checked in a copy whose exits have none.
 """
 
 from typing import Any
@@ -10,37 +12,69 @@ import numpy as np
 import pgjax as pg
 from pgjax.reproductions import kit
 
-TRIALS, RUNS = 100, 100
+TRIALS, RUNS = 100, 1000
+EARLY_TRIALS, EARLY_RUNS = np.arange(6, 73, 6), 200
 
 
-def scores(algo: Any, state: Any, env: Any) -> dict[str, Any]:
-    return pg.exact.metrics(algo.algo, state.inner, env)
+def losses(algos: Any, world: Any, trials: int, runs: int, rows: int) -> np.ndarray:
+    results = kit.per_episode(algos, world, trials, runs, rows=rows, metrics=pg.exact.metrics)
+    return kit.curves(results, "policy_loss")
+
+
+def median(runs: np.ndarray) -> kit.Estimate:
+    return pg.statistics.aggregate(runs, "median")
 
 
 def run() -> kit.Outcome:
-    # As in the book, reaching an exit ends the trial: there are no actions to try in it.
-    rows, exits = ("...G", ".#.X", "S..."), {"G": 0.96, "X": -1.04}
-    world = pg.gridworld(rows, exits, step_reward=-0.04, slip=0.2)
+    world, exits = pg.make("four-by-three"), {"G": 0.96, "X": -1.04}
+    as_in_book = pg.gridworld(("...G", ".#.X", "S..."), exits, step_reward=-0.04, slip=0.2)
     algos = {
         "Greedy": pg.ADP(gamma=1.0, epsilon=0),
         "R⁺ = 2, Nₑ = 5": pg.ADP(gamma=1.0, exploration=pg.Optimistic(2.0, 5)),
     }
-    loss = kit.curves(
-        kit.per_episode(algos, world, TRIALS, RUNS, rows=50, metrics=scores),
-        "policy_loss",
-    )
-    greedy, exploring = (pg.statistics.aggregate(x, "median") for x in loss[:, :, -1])
+    greedy, exploring = losses(algos, world, TRIALS, RUNS, 1)[..., 0]
+    early = [
+        losses(algos, x, int(EARLY_TRIALS[-1]), EARLY_RUNS, len(EARLY_TRIALS))
+        for x in (as_in_book, world)
+    ]
+    (greedy_at_18, at_18), (_, with_actions) = (x[..., EARLY_TRIALS == 18][..., 0] for x in early)
     claims = [
-        kit.near("Greedy policy's final loss", 0.235, greedy, 0.01),
-        kit.above("Share of greedy runs that lose over 0.05", 0.25, loss[0, :, -1] > 0.05),
-        kit.below("Exploratory policy's final loss", 0.05, exploring),
+        kit.near(
+            "Greedy policy's final loss",
+            0.235,
+            median(greedy),
+            0.01,
+            source=kit.PUBLISHED,
+            controls={"exploratory": median(exploring)},
+        ),
+        kit.above(
+            "Share of greedy runs that lose over 0.05",
+            0.25,
+            greedy > 0.05,
+            source=kit.COMPUTED,
+            controls={"exploratory": exploring > 0.05},
+        ),
         kit.below(
-            "Its loss after 18 trials", 0.05, pg.statistics.aggregate(loss[1, :, 8], "median")
+            "Exploratory policy's final loss",
+            0.05,
+            median(exploring),
+            source=kit.COMPUTED,
+            controls={"greedy": median(greedy)},
+        ),
+        kit.below(
+            "Its loss after 18 trials, if exits have no actions",
+            0.05,
+            median(at_18),
+            f"({np.median(with_actions):.2f} in four-by-three)",
+            source=kit.COMPUTED,
+            controls={"greedy": median(greedy_at_18)},
         ),
     ]
-    figure, (ax,) = kit.figure(
-        {"xlabel": "Trials", "ylabel": "Policy loss (median, quartiles)", "ylim": (-0.03, 1.5)}
+    labels = {"xlabel": "Trials", "ylabel": "Policy loss (median, quartiles)", "ylim": (-0.03, 1.8)}
+    figure, axes = kit.figure(
+        *(labels | {"title": x} for x in ("Exits without actions", "four-by-three"))
     )
-    spreads = [kit.Estimate(*np.quantile(x, (0.5, 0.25, 0.75), axis=0)) for x in loss]
-    kit.lines(ax, np.arange(2, TRIALS + 1, 2), algos, spreads)
+    for ax, loss in zip(axes, early, strict=True):
+        spreads = [kit.Estimate(*np.quantile(x, (0.5, 0.25, 0.75), axis=0)) for x in loss]
+        kit.lines(ax, EARLY_TRIALS, algos, spreads)
     return kit.Outcome(claims, figure)

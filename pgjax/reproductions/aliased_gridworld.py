@@ -25,14 +25,31 @@ def run() -> kit.Outcome:
     }
     results = kit.logged(algos, "aliased-gridworld", STEPS, RUNS, ROWS, metrics=scores)
     east, value = (kit.curves(results, metric) for metric in ("east", "value"))
+    untrained = kit.untrained(algos["REINFORCE"], pg.make("aliased-gridworld"), scores)
     claims = [
-        kit.near("Chance of east in the aliased cells", 0.5, east[0, :, -1], 0.01),
-        kit.near("That policy's value", 0.77479, value[0, :, -1], 0.005),
+        kit.near(
+            "Chance of east in the aliased cells",
+            0.5,
+            east[0, :, -1],
+            0.01,
+            source=kit.PUBLISHED,
+            controls={"untrained": untrained["east"]},
+        ),
+        kit.near(
+            "That policy's value",
+            0.77479,
+            value[0, :, -1],
+            0.005,
+            source=kit.COMPUTED,
+            controls={"untrained": untrained["value"], "greedy": value[1, :, -1]},
+        ),
         kit.below(
             "The best greedy policy's value",
             0.543,
             value[1, :, -1].max(),
             "(0.542 if stuck)",
+            source=kit.COMPUTED,
+            controls={"REINFORCE": value[0, :, -1].max()},
         ),
     ]
     figure, (ax,) = kit.figure({"xlabel": "Steps, thousands", "ylabel": "Exact start value"})

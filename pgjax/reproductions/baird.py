@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import pgjax as pg
 from pgjax.reproductions import kit
 
 STEPS, RUNS, ROWS = 1000, 1000, 20
@@ -18,12 +19,21 @@ def weights(algo: Any, state: Any, env: Any) -> dict[str, Any]:
 
 
 def run() -> kit.Outcome:
-    results = kit.logged("linear-td", "baird", STEPS, RUNS, ROWS, metrics=weights)
-    paths = {f"w{index}": kit.curves(results, f"w{index}")[0] for index in EXPECTED}
+    off_policy = pg.preset("linear-td", "baird")
+    algos = {"off-policy": off_policy, "on-policy": off_policy.replace(behaviour_policy=None)}
+    results = kit.logged(algos, "baird", STEPS, RUNS, ROWS, metrics=weights)
+    paths = {f"w{index}": kit.curves(results, f"w{index}") for index in EXPECTED}
     claims = [
-        kit.near(f"{name} after {STEPS} steps", value, paths[name][:, -1], 0.05 * value)
-        for name, value in zip(paths, EXPECTED.values(), strict=True)
+        kit.near(
+            f"{name} after {STEPS} steps",
+            value,
+            off[:, -1],
+            0.05 * value,
+            source=kit.COMPUTED,
+            controls={"on-policy": on[:, -1]},
+        )
+        for (name, (off, on)), value in zip(paths.items(), EXPECTED.values(), strict=True)
     ]
     figure, (ax,) = kit.figure({"xlabel": "Steps", "ylabel": "Weight"})
-    kit.lines(ax, np.arange(1, ROWS + 1) * STEPS / ROWS, paths, paths.values())
+    kit.lines(ax, np.arange(1, ROWS + 1) * STEPS / ROWS, paths, [x[0] for x in paths.values()])
     return kit.Outcome(claims, figure)

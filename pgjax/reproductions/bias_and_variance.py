@@ -32,18 +32,48 @@ def run() -> kit.Outcome:
     def interval(measured: Any) -> kit.Estimate:
         return kit.Estimate(*(measured.value + np.array([0, -2, 2]) * measured.error))
 
+    backwards = jax.tree.map(np.negative, critics["Rough critic"].params["critic"])
+    misled = critics["Rough critic"].replace(
+        params=critics["Rough critic"].params | {"critic": backwards}
+    )
+    junk = pg.gradient_diagnostics(algo.replace(actor_lambda=1.0), misled, world, key, SAMPLES)
     claims = [
-        kit.above("p-value for no bias at λ = 1", 0.01, rough[-1].p_value),
-        kit.above("The same without a baseline", 0.01, none[-1].p_value),
-        kit.below("p-value for no bias at λ = 0", 1e-6, rough[0].p_value),
+        kit.above(
+            "p-value for no bias at λ = 1",
+            0.01,
+            rough[-1].p_value,
+            source=kit.COMPUTED,
+            controls={"λ = 0": rough[0].p_value},
+        ),
+        kit.above(
+            "The same without a baseline",
+            0.01,
+            none[-1].p_value,
+            source=kit.COMPUTED,
+            controls={"λ = 0": none[0].p_value},
+        ),
         kit.below(
-            "Variance at λ = 0", rough[-1].variance.value, interval(rough[0].variance), "(at λ = 1)"
+            "p-value for no bias at λ = 0",
+            1e-6,
+            rough[0].p_value,
+            source=kit.COMPUTED,
+            controls={"λ = 1": rough[-1].p_value},
+        ),
+        kit.below(
+            "Variance at λ = 0",
+            rough[-1].variance.value,
+            interval(rough[0].variance),
+            "(at λ = 1)",
+            source=kit.COMPUTED,
+            controls={"plain Monte Carlo": interval(none[-1].variance)},
         ),
         kit.below(
             "Variance at λ = 1",
             none[-1].variance.value,
             interval(rough[-1].variance),
             "(no baseline)",
+            source=kit.COMPUTED,
+            controls={"the critic negated": interval(junk.variance)},
         ),
     ]
     figure, axes = kit.figure(*({"xlabel": "λ", "ylabel": x} for x in ("Bias", "Variance")))

@@ -36,11 +36,19 @@ def run() -> kit.Outcome:
 
     rate = pg.LinearSchedule(0.05, 0, STEPS)
     algo = pg.MaxEntIRL(expert_visits=visits, weight_decay=0, learning_rate=rate)
-    errors = kit.curves(kit.logged(algo, mdp, STEPS, 1, ROWS, metrics=error), "error")[0, 0]
+    junk = algo.replace(expert_visits=pg.soft_visits(mdp, reward[::-1])[1])
+    results = kit.logged({"true": algo, "junk": junk}, mdp, STEPS, 1, ROWS, metrics=error)
+    errors, misled = kit.curves(results, "error")[:, 0]
     claims = [
-        kit.near("The expert's soft value", 28.688493, value, 1e-4),
-        kit.near("Its visits to the goal", 1.399378, visits[24], 1e-4),
-        kit.below("Largest error of the recovered reward", 1e-3, errors[-1]),
+        kit.near("The expert's soft value", 28.688493, value, 1e-4, source=kit.COMPUTED),
+        kit.near("Its visits to the goal", 1.399378, visits[24], 1e-4, source=kit.COMPUTED),
+        kit.below(
+            "Largest error of the recovered reward",
+            1e-3,
+            errors[-1],
+            source=kit.COMPUTED,
+            controls={"another expert's visits": misled[-1]},
+        ),
     ]
     figure, (ax,) = kit.figure(
         {"xlabel": "Iterations", "ylabel": "Largest error in the reward", "yscale": "log"}

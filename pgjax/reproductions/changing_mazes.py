@@ -11,22 +11,37 @@ from pgjax.reproductions import kit
 ROWS = 60
 NAMES = {"dyna-q-plus": "Dyna-Q+", "dyna-q": "Dyna-Q"}
 # Steps, runs, and the final total reward of each algorithm.
-MAZES = {"blocking-maze": (3000, 20, (130, 77)), "shortcut-maze": (6000, 5, (365, 297))}
+MAZES = {"blocking-maze": (3000, 200, (130, 77)), "shortcut-maze": (6000, 40, (365, 297))}
 
 
 def run() -> kit.Outcome:
     labels = {"xlabel": "Steps", "ylabel": "Total reward"}
     figure, axes = kit.figure(*(labels | {"title": maze} for maze in MAZES))
     claims, totals = [], {}
-    for ax, (maze, (steps, runs, published)) in zip(axes, MAZES.items(), strict=True):
+    for ax, (maze, (steps, runs, replicated)) in zip(axes, MAZES.items(), strict=True):
         totals[maze] = kit.curves(
             kit.logged(list(NAMES), maze, steps, runs, ROWS), "episodes"
         ).cumsum(-1)
         kit.lines(ax, np.arange(1, ROWS + 1) * steps / ROWS, NAMES.values(), totals[maze])
-        for name, value, own in zip(NAMES.values(), published, totals[maze], strict=True):
-            claims.append(kit.near(f"{maze}: total of {name}", value, own[:, -1], 0.15 * value))
+        finals = dict(zip(NAMES.values(), totals[maze][:, :, -1], strict=True))
+        for (name, own), value in zip(finals.items(), replicated, strict=True):
+            rival = {other: runs for other, runs in finals.items() if other != name}
+            text = f"{maze}: total of {name}"
+            claims.append(
+                kit.near(text, value, own, 0.15 * value, source=kit.REPLICATION, controls=rival)
+            )
     # The old path takes 16 steps, so only the shortcut allows over 1/16 of a reward a step.
     plus, plain = (totals["shortcut-maze"][:, :, -1] - totals["shortcut-maze"][:, :, -11]) / 1000
-    claims.append(kit.above("Dyna-Q+ finds the shortcut: reward a step", 1 / 16, plus))
-    claims.append(kit.below("Dyna-Q does not", 1 / 16, plain))
+    claims += [
+        kit.above(
+            "Dyna-Q+ finds the shortcut: reward a step",
+            1 / 16,
+            plus,
+            source=kit.COMPUTED,
+            controls={"Dyna-Q": plain},
+        ),
+        kit.below(
+            "Dyna-Q does not", 1 / 16, plain, source=kit.COMPUTED, controls={"Dyna-Q+": plus}
+        ),
+    ]
     return kit.Outcome(claims, figure)

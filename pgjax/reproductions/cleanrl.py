@@ -1,7 +1,7 @@
 """CleanRL's classic-control table, at its settings: late training returns after 500k steps.
 
-Its figures are a mean and a standard deviation over three seeds. A claim holds if our interval
-comes within two of those deviations, or within 1%.
+Its figures are a mean and a standard deviation over three seeds, and the tolerance is two of those
+deviations. MountainCar is left out: an untrained agent earns its published −200 too.
 """
 
 from typing import Any
@@ -11,12 +11,12 @@ import numpy as np
 import pgjax as pg
 from pgjax.reproductions import kit
 
-STEPS, RUNS, ROWS = 500_000, 3, 10
-ENVS = "CartPole-v1", "Acrobot-v1", "MountainCar-v0"
+STEPS, RUNS, ROWS = 500_000, 8, 10
+ENVS = "CartPole-v1", "Acrobot-v1"
 PUBLISHED = {
-    "ppo": ((490.04, 6.12), (-86.36, 1.32), (-200, 0)),
-    "dqn": ((488.69, 16.11), (-91.54, 7.2), (-194.95, 8.48)),
-    "pqn": ((495.13, 6.89), (-95.63, 5.73), (-200, 0)),
+    "ppo": ((490.04, 6.12), (-86.36, 1.32)),
+    "dqn": ((488.69, 16.11), (-91.54, 7.2)),
+    "pqn": ((495.13, 6.89), (-95.63, 5.73)),
 }
 
 
@@ -46,14 +46,20 @@ def run() -> kit.Outcome:
     results = kit.logged(algorithms(), envs, STEPS, RUNS, ROWS)
     returns = kit.curves(results, "train_return").reshape(len(PUBLISHED), len(ENVS), RUNS, ROWS)
     claims = [
-        kit.near(f"{name} on {env}", value, runs[:, -1], max(2 * spread, 0.01 * abs(value)))
-        for (name, row), by_env in zip(PUBLISHED.items(), returns, strict=True)
-        for env, (value, spread), runs in zip(ENVS, row, by_env, strict=True)
+        kit.near(
+            f"{name} on {env.name}",
+            value,
+            runs[:, -1],
+            2 * spread,
+            source=kit.PUBLISHED,
+            controls={"untrained": kit.untrained(algo, env, kit.returns)["return"]},
+        )
+        for (name, row), algo, by_env in zip(PUBLISHED.items(), algorithms(), returns, strict=True)
+        for env, (value, spread), runs in zip(envs, row, by_env, strict=True)
     ]
     labels = {"xlabel": "Steps, thousands", "ylabel": "Training return (mean, range)"}
     figure, axes = kit.figure(*(labels | {"title": env} for env in ENVS))
     for ax, by_name in zip(axes, returns.swapaxes(0, 1), strict=True):
         spreads = [kit.Estimate(x.mean(0), x.min(0), x.max(0)) for x in by_name]
         kit.lines(ax, np.arange(1, ROWS + 1) * STEPS / ROWS / 1000, PUBLISHED, spreads)
-    axes[-1].set_ylim(-205, -100)
     return kit.Outcome(claims, figure)

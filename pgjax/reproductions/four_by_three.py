@@ -27,6 +27,7 @@ THRESHOLDS = [
     -0.027357,
     -0.022145,
 ]
+FOURTH_EDITION = -1.6497, -0.7311, -0.4526, -0.0850, -0.0274
 MISPRINTS = {0: "(3rd edition prints −1.6284)", 3: "(3rd edition prints −0.4278)"}
 
 
@@ -46,11 +47,26 @@ def changes(low: float, high: float) -> list[float]:
 def run() -> kit.Outcome:
     world = pg.make("four-by-three")
     best, found = pg.exact.solve(world, 1.0), changes(-2.0, -0.01)
-    error = np.abs(best.values[CELLS] - UTILITIES).max()
+    error, without_slips = (
+        np.abs(x.values[CELLS] - UTILITIES).max()
+        for x in (best, pg.exact.solve(pg.make("four-by-three", slip=0), 1.0))
+    )
     claims = [
-        kit.below("Largest error in the nine utilities", 1e-6, error),
-        kit.near("Changes of policy", 8, len(found), 0),
+        kit.below(
+            "Largest error in the nine utilities",
+            1e-6,
+            error,
+            source=kit.COMPUTED,
+            controls={"a world without slips": without_slips},
+        ),
+        kit.near("Changes of policy", 8, len(found), 0, source=kit.COMPUTED),
     ]
     for index, (exact, ours) in enumerate(zip(THRESHOLDS, found, strict=False)):
-        claims.append(kit.near(f"Change {index + 1}", exact, ours, 1e-6, MISPRINTS.get(index, "")))
+        text, note = f"Change {index + 1}", MISPRINTS.get(index, "")
+        claims.append(kit.near(text, exact, ours, 1e-6, note, source=kit.COMPUTED))
+    for value in FOURTH_EDITION:
+        nearest = min(found, key=lambda x: abs(x - value), default=np.nan)
+        claims.append(
+            kit.near("A change in the 4th edition", value, nearest, 5e-5, source=kit.PUBLISHED)
+        )
     return kit.Outcome(claims, pg.plot_grid(world, best.values, best.policy))

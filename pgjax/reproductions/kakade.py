@@ -49,11 +49,35 @@ def run() -> kit.Outcome:
             flow(pg.exact.policy_gradient),
             flow(pg.exact.natural_gradient, damping=1e-3),
         )
+    slow, fast = plain[0][-1], natural[0][-1]
     claims = [
-        kit.near("Plain gradient's reward at time 10,000", 1, np.interp(1e4, *plain), 0.01),
-        kit.near("Its time to a reward of 1.9", 2.68e6, plain[0][-1], 3e4, "(recomputed)"),
-        kit.near("The natural gradient's", 2.40, natural[0][-1], 0.01, "(recomputed)"),
-        kit.above("Their ratio", 1e5, plain[0][-1] / natural[0][-1], "(the paper says about 1e7)"),
+        kit.near(
+            "Plain gradient's reward at time 10,000",
+            1,
+            np.interp(1e4, *plain),
+            0.01,
+            source=kit.PUBLISHED,
+            controls={"natural gradient": np.interp(1e4, *natural)},
+        ),
+        kit.near(
+            "Its time to a reward of 1.9",
+            2.68e6,
+            slow,
+            3e4,
+            source=kit.COMPUTED,
+            controls={"natural gradient": fast},
+        ),
+        kit.near(
+            "The natural gradient's",
+            2.40,
+            fast,
+            0.01,
+            source=kit.COMPUTED,
+            controls={"plain gradient": slow},
+        ),
+        kit.above(
+            "Their ratio", 1e5, slow / fast, "(the paper says about 1e7)", source=kit.COMPUTED
+        ),
     ]
     figure, (ax,) = kit.figure(
         {"xlabel": "Time", "ylabel": "Average reward", "xscale": "log", "xlim": (1e-2, 1e7)}

@@ -1,9 +1,12 @@
 """What a reproduction is made with: claims and their verdicts, curves, and figures."""
 
-from collections.abc import Mapping
+import enum
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 import pgjax as pg
@@ -11,13 +14,49 @@ from pgjax.analysis import plots
 from pgjax.analysis.statistics import Estimate
 
 
+class Source(enum.StrEnum):
+    """Where a claim's value or bound comes from."""
+
+    PUBLISHED = "published"
+    REPLICATION = "replication"
+    COMPUTED = "computed here"
+
+
+PUBLISHED, REPLICATION, COMPUTED = Source
+
+
+class Verdict(enum.StrEnum):
+    HOLDS = "holds"
+    FAILS = "FAILS"
+    UNCLEAR = "FAILS: too noisy to tell"
+
+
+class Control(NamedTuple):
+    """A claim's own test, put to something that must not pass it."""
+
+    label: str
+    ours: str
+    verdict: Verdict
+
+    @property
+    def fails(self) -> bool:
+        """Whether the estimate itself misses. Noise or NaN would show nothing."""
+        return self.verdict is Verdict.FAILS
+
+
 class Claim(NamedTuple):
-    """One statement of the source, beside what we found."""
+    """One statement, beside what we found."""
 
     text: str
-    published: str
+    expected: str
+    source: Source | None
     ours: str
-    holds: bool
+    verdict: Verdict
+    controls: tuple[Control, ...]
+
+    @property
+    def holds(self) -> bool:
+        return self.verdict is Verdict.HOLDS and all(control.fails for control in self.controls)
 
 
 class Outcome(NamedTuple):
@@ -31,6 +70,11 @@ class Outcome(NamedTuple):
         return all(claim.holds for claim in self.claims)
 
 
+Sample = ArrayLike | Estimate
+"""One value for each run, one exact number, or an estimate with its interval."""
+Controls = Mapping[str, Sample] | None
+
+
 def mean(runs: Any) -> Estimate:
     """The mean over the first axis with its 95% t interval. A single number is exact."""
     runs = np.atleast_1d(np.asarray(runs, float))
@@ -38,30 +82,88 @@ def mean(runs: Any) -> Estimate:
     return Estimate(runs.mean(0), runs.mean(0) - margin, runs.mean(0) + margin)
 
 
-def _estimate(ours: Any) -> tuple[Estimate, str]:
-    found = ours if isinstance(ours, Estimate) else mean(ours)
-    if found.low == found.high:
-        return found, f"{found.value:.7g}"
-    return found, "{:.4g} [{:.4g}, {:.4g}]".format(*found)
+def near(
+    text: str,
+    value: float,
+    ours: Sample,
+    within: float,
+    note: str = "",
+    *,
+    source: Source | None = None,
+    controls: Controls = None,
+) -> Claim:
+    """Holds if our estimate is `within` this of the value, and its interval is as narrow."""
+
+    def test(found: Estimate) -> tuple[bool, bool]:
+        reach = np.maximum(found.high - found.value, found.value - found.low)
+        return abs(found.value - value) <= within, reach <= within
+
+    return _claim(text, f"{value:.7g} ± {within:.2g} {note}", source, test, ours, controls)
 
 
-def near(text: str, published: float, ours: Any, within: float, note: str = "") -> Claim:
-    """Holds if our interval, from runs or an `Estimate`, comes `within` this of the value."""
-    found, shown = _estimate(ours)
-    holds = found.low - within <= published <= found.high + within
-    return Claim(text, f"{published:.7g} ± {within:.2g} {note}".strip(), shown, bool(holds))
-
-
-def above(text: str, bound: float, ours: Any, note: str = "") -> Claim:
+def above(
+    text: str,
+    bound: float,
+    ours: Sample,
+    note: str = "",
+    *,
+    source: Source | None = None,
+    controls: Controls = None,
+) -> Claim:
     """Holds if all of our interval is above the bound."""
-    found, shown = _estimate(ours)
-    return Claim(text, f"> {bound:g} {note}".strip(), shown, bool(found.low > bound))
+    expected = f"> {bound:g} {note}"
+    return _claim(
+        text, expected, source, lambda x: (x.value > bound, x.low > bound), ours, controls
+    )
 
 
-def below(text: str, bound: float, ours: Any, note: str = "") -> Claim:
+def below(
+    text: str,
+    bound: float,
+    ours: Sample,
+    note: str = "",
+    *,
+    source: Source | None = None,
+    controls: Controls = None,
+) -> Claim:
     """Holds if all of our interval is below the bound."""
-    found, shown = _estimate(ours)
-    return Claim(text, f"< {bound:g} {note}".strip(), shown, bool(found.high < bound))
+    expected = f"< {bound:g} {note}"
+    return _claim(
+        text, expected, source, lambda x: (x.value < bound, x.high < bound), ours, controls
+    )
+
+
+def _claim(
+    text: str,
+    expected: str,
+    source: Source | None,
+    test: Callable[[Estimate], tuple[bool, bool]],
+    ours: Sample,
+    controls: Controls,
+) -> Claim:
+    """`test` says whether an estimate agrees, and whether its interval is narrow enough to tell."""
+
+    def judged(sample: Sample) -> tuple[str, Verdict]:
+        found = sample if isinstance(sample, Estimate) else mean(sample)
+        is_exact = found.low == found.high
+        shown = f"{found.value:.7g}" if is_exact else "{:.4g} [{:.4g}, {:.4g}]".format(*found)
+        agrees, is_sharp = test(found)
+        if not agrees and not np.isnan(found.value):
+            return shown, Verdict.FAILS
+        return shown, Verdict.HOLDS if agrees and is_sharp else Verdict.UNCLEAR
+
+    tried = tuple(Control(label, *judged(x)) for label, x in (controls or {}).items())
+    return Claim(text, expected.strip(), source, *judged(ours), tried)
+
+
+def untrained(algo: Any, env: Any, metrics: Callable[..., Mapping[str, Any]]) -> Mapping[str, Any]:
+    """The `metrics` of an agent that has learnt nothing, for a control."""
+    return metrics(algo, algo.init(jax.random.key(0), env), env)
+
+
+def returns(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+    """The mean return of fresh episodes, as metrics for `untrained`."""
+    return {"return": pg.evaluate(algo, state, env, jax.random.key(1)).mean()}
 
 
 def curves(results: Any, metric: str) -> np.ndarray:
@@ -70,13 +172,13 @@ def curves(results: Any, metric: str) -> np.ndarray:
     return log[metric].to_numpy(float).reshape(len(results.settings), log["seed"].nunique(), -1)
 
 
-def logged(algo: Any, env: Any, steps: int, runs: int, rows: int, **options: Any) -> Any:
+def logged(algo: Any, env: Any, steps: int, runs: int | range, rows: int, **options: Any) -> Any:
     """A sweep with `rows` rows in its log and no evaluation episodes."""
     return pg.sweep(algo, env, steps, runs, evaluations=rows, episodes=0, progress=False, **options)
 
 
 def per_episode(
-    algos: Mapping[str, Any], env: Any, episodes: int, runs: int, **options: Any
+    algos: Mapping[str, Any], env: Any, episodes: int, runs: int | range, **options: Any
 ) -> Any:
     """As `logged`, with a row for each episode unless `rows` says otherwise."""
     counted = {name: pg.PerEpisode(algo) for name, algo in algos.items()}

@@ -37,9 +37,16 @@ def run() -> kit.Outcome:
     envs = [pg.make(f"{game}-MinAtar", original_protocol=True) for game in PUBLISHED]
     results = pg.sweep(algo, envs, STEPS, RUNS, evaluations=ROWS, episodes=0)
     claims = [
-        kit.near(f"Final training return on {game}", value, runs[:, -1], 0.05 * value)
-        for (game, value), runs in zip(
-            PUBLISHED.items(), kit.curves(results, "train_return"), strict=True
+        kit.near(
+            f"Final training return on {game}",
+            value,
+            runs[:, -1],
+            0.05 * value,
+            source=kit.PUBLISHED,
+            controls={"untrained": kit.untrained(algo, env, kit.returns)["return"]},
+        )
+        for (game, value), env, runs in zip(
+            PUBLISHED.items(), envs, kit.curves(results, "train_return"), strict=True
         )
     ]
     return kit.Outcome(claims, results.plot())

@@ -18,6 +18,9 @@ def run() -> kit.Outcome:
         num_steps=32,
         num_minibatches=32,
     )
-    results = pg.sweep(algo, "Asterix-MinAtar", STEPS, RUNS, evaluations=ROWS, episodes=128)
-    claims = [kit.near("Greedy return", 70, results.scores()["score"], 3.5)]
+    env = pg.make("Asterix-MinAtar")
+    controls = {"untrained": kit.untrained(algo, env, kit.returns)["return"]}
+    results = pg.sweep(algo, env, STEPS, RUNS, evaluations=ROWS, episodes=128)
+    scores = results.scores()["score"]
+    claims = [kit.near("Greedy return", 70, scores, 3.5, source=kit.PUBLISHED, controls=controls)]
     return kit.Outcome(claims, results.plot())

@@ -1,6 +1,7 @@
 """Sutton and Barto, figures 12.6 and 12.8: TD(λ) and true online TD(λ) on the 19-state walk.
 
-The lowest errors are read from Shangtong Zhang's replication.
+The lowest errors are read from plots of Shangtong Zhang's replication. Each α is chosen on the
+figure's runs, and scored on others.
 """
 
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 import pgjax as pg
 from pgjax.reproductions import kit
 
-EPISODES, RUNS = 10, 50
+EPISODES = 10
+TUNING, SCORING = range(1000, 1050), range(200)
 ALPHAS = [0.04, 0.08, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
 LAMBDAS = [0.0, 0.4, 0.8, 0.9, 0.95]
 LOWEST = {
@@ -25,6 +27,12 @@ def error(algo: Any, state: Any, env: Any) -> dict[str, Any]:
     return {"rms": jnp.sqrt(jnp.mean(errors**2))}
 
 
+def errors(algos: Any, walk: Any, runs: range, **options: Any) -> np.ndarray:
+    """`[settings, runs]`. Runs that blow up count as an error of 1, which is off the chart."""
+    results = kit.per_episode(algos, walk, EPISODES, runs, metrics=error, **options)
+    return np.fmin(kit.curves(results, "rms").mean(-1), 1)
+
+
 def run() -> kit.Outcome:
     labels = {"xlabel": "α", "ylabel": "RMS error, first 10 episodes", "ylim": (0.2, 0.55)}
     figure, axes = kit.figure(*(labels | {"title": f"{traces} traces"} for traces in LOWEST))
@@ -32,15 +40,17 @@ def run() -> kit.Outcome:
     grid = {"algo.td_lambda": LAMBDAS, "algo.learning_rate": ALPHAS}
     for ax, (traces, lowest) in zip(axes, LOWEST.items(), strict=True):
         algo = pg.algorithm("td", gamma=1, td_lambda=0.0, traces=traces)
-        results = kit.per_episode({traces: algo}, walk, EPISODES, RUNS, grid=grid, metrics=error)
-        # Runs that blow up count as an error of 1, which is off the chart.
-        rms = np.fmin(kit.curves(results, "rms").mean(-1), 1).reshape(
-            len(LAMBDAS), len(ALPHAS), RUNS
-        )
+        rms = errors({traces: algo}, walk, TUNING, grid=grid).reshape(len(LAMBDAS), len(ALPHAS), -1)
         kit.lines(ax, ALPHAS, [f"λ = {x}" for x in LAMBDAS], rms.swapaxes(1, 2))
-        for td_lambda, value, by_alpha in zip(LAMBDAS, lowest, rms, strict=True):
-            best = by_alpha[by_alpha.mean(1).argmin()]
-            claims.append(
-                kit.near(f"Lowest error: {traces}, λ = {td_lambda}", value, best, 0.05 * value)
+        chosen = {
+            f"Lowest error: {traces}, λ = {x}": algo.replace(
+                td_lambda=x, learning_rate=ALPHAS[best]
             )
+            for x, best in zip(LAMBDAS, rms.mean(-1).argmin(-1), strict=True)
+        }
+        controls = {"untrained": kit.untrained(algo, walk, error)["rms"]}
+        claims += [
+            kit.near(text, value, runs, 0.05 * value, source=kit.REPLICATION, controls=controls)
+            for text, value, runs in zip(chosen, lowest, errors(chosen, walk, SCORING), strict=True)
+        ]
     return kit.Outcome(claims, figure)

@@ -7,7 +7,7 @@ import numpy as np
 import pgjax as pg
 from pgjax.reproductions import kit
 
-TRIALS, RUNS = 500, 100
+TRIALS, RUNS = 500, 200
 
 
 def run() -> kit.Outcome:
@@ -26,12 +26,28 @@ def run() -> kit.Outcome:
         kit.per_episode(algos, world, TRIALS, RUNS, rows=100, metrics=error), "squared"
     )
     rms = [kit.Estimate(*np.sqrt(np.maximum(kit.mean(x), 0))) for x in squared]
+    untrained = kit.untrained(algos["Passive ADP"], world, error)["squared"]
     claims = [
-        kit.below("ADP's RMS error after 20 trials", 0.2, kit.Estimate(*(x[3] for x in rms[0])))
+        kit.below(
+            "ADP's RMS error after 20 trials",
+            0.2,
+            kit.Estimate(*(x[3] for x in rms[0])),
+            "(the top of the book's axis)",
+            source=kit.PUBLISHED,
+            controls={"untrained": untrained**0.5},
+        )
     ]
     for trials in (20, 100, 500):
-        excess = squared[1, :, trials // 5 - 1] - squared[0, :, trials // 5 - 1]
-        claims.append(kit.above(f"TD's squared error less ADP's, {trials} trials", 0, excess))
+        adp, td = squared[:, :, trials // 5 - 1]
+        claims.append(
+            kit.above(
+                f"TD's squared error less ADP's, {trials} trials",
+                0,
+                td - adp,
+                source=kit.COMPUTED,
+                controls={"less untrained ADP's": td - untrained},
+            )
+        )
     figure, (ax,) = kit.figure(
         {"xlabel": "Trials", "ylabel": "RMS error of U(1,1)", "yscale": "log"}
     )

@@ -1,7 +1,7 @@
 """Sutton and Barto, example 6.2: TD beats Monte Carlo on the random walk.
 
-The published errors are read from a plot of 100 runs, so they are allowed 5% and the standard error
-of that many runs.
+The errors are read from a plot of Shangtong Zhang's replication. It has 100 runs, so they are
+allowed 5% and the standard error of that many runs.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import pgjax as pg
 from pgjax.reproductions import kit
 
-EPISODES, RUNS = 100, 100
+EPISODES, RUNS, PLOTTED_RUNS = 100, 1000, 100
 TD = {0.05: 0.037, 0.1: 0.05, 0.15: 0.068}
 MONTE_CARLO = (0.01, 0.02, 0.03, 0.04)
 
@@ -32,17 +32,29 @@ def run() -> kit.Outcome:
         kit.per_episode(algos, "random-walk", EPISODES, RUNS, rows=25, metrics=error), "rms"
     )
     final = dict(zip(algos, rms[:, :, -1], strict=True))
-    noise = {label: runs.std() / RUNS**0.5 for label, runs in final.items()}
-    claims = []
-    for alpha, value in TD.items():
-        label = f"TD, α = {alpha}"
-        within = 0.05 * value + noise[label]
-        claims.append(kit.near(f"Final RMS error: {label}", value, final[label], within))
-    for alpha in MONTE_CARLO:
-        label = f"MC, α = {alpha}"
-        claims.append(
-            kit.near(f"Final RMS error: {label}", 0.0975, final[label], 0.018, "(0.085 to 0.11)")
+    controls = {
+        "untrained": kit.untrained(algos["TD, α = 0.1"], pg.make("random-walk"), error)["rms"]
+    }
+    expected = {
+        (label := f"TD, α = {alpha}"): (
+            value,
+            0.05 * value + final[label].std() / PLOTTED_RUNS**0.5,
+            "",
         )
+        for alpha, value in TD.items()
+    } | {f"MC, α = {alpha}": (0.0975, 0.018, "(0.085 to 0.11)") for alpha in MONTE_CARLO}
+    claims = [
+        kit.near(
+            f"Final RMS error: {name}",
+            value,
+            final[name],
+            within,
+            note,
+            source=kit.REPLICATION,
+            controls=controls,
+        )
+        for name, (value, within, note) in expected.items()
+    ]
     figure, (ax,) = kit.figure({"xlabel": "Episodes", "ylabel": "RMS error", "ylim": (0, 0.25)})
     kit.lines(ax, np.arange(4, EPISODES + 1, 4), algos, rms)
     return kit.Outcome(claims, figure)

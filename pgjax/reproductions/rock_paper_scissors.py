@@ -28,6 +28,16 @@ def run() -> kit.Outcome:
         results = kit.logged(algo, env, STEPS, RUNS, ROWS, metrics=chances)
         played = [kit.curves(results, move)[0] for move in moves]
         kit.lines(ax, np.arange(1, ROWS + 1) * STEPS / ROWS / 1000, moves, played)
-        for move, value, runs in zip(moves, equilibrium, played, strict=True):
-            claims.append(kit.near(f"{game}: {move}", value, runs[:, -1], 0.01))
+        untrained = kit.untrained(algo, env, chances)
+        claims += [
+            kit.near(
+                f"{game}: {move}",
+                value,
+                runs[:, -1],
+                0.01,
+                source=kit.COMPUTED,
+                controls={"untrained": untrained[move]},
+            )
+            for move, value, runs in zip(moves, equilibrium, played, strict=True)
+        ]
     return kit.Outcome(claims, figure)

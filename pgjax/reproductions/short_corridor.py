@@ -12,7 +12,7 @@ import numpy as np
 import pgjax as pg
 from pgjax.reproductions import kit
 
-EPISODES, RUNS, ROWS = 1000, 100, 20
+EPISODES, RUNS, ROWS = 1000, 300, 20
 
 
 class Stepwise(pg.Reinforce):
@@ -53,20 +53,52 @@ def run() -> kit.Outcome:
     def median(index: int, episodes: int) -> kit.Estimate:
         return pg.statistics.aggregate(values[index, :, episodes * ROWS // EPISODES - 1], "median")
 
+    untrained, final = kit.untrained(plain, corridor, value)["value"], values[:, :, -1]
     claims = [
-        kit.near("Best chance of going right", 0.59, chances[exact.argmax()], 0.005),
-        kit.near("Its value", -11.656854, exact.max(), 1e-4, "(the book prints −11.6)"),
-        kit.below("ε-greedy right", -44, exact[930]),
-        kit.below("ε-greedy left", -82, exact[30]),
-        kit.above("Median value at the end, α = 2^−13", -13, median(1, 1000)),
+        kit.near(
+            "Best chance of going right", 0.59, chances[exact.argmax()], 0.005, source=kit.PUBLISHED
+        ),
+        kit.near(
+            "Its value",
+            -11.656854,
+            exact.max(),
+            1e-4,
+            "(the book prints −11.6)",
+            source=kit.COMPUTED,
+        ),
+        kit.below("ε-greedy right", -44, exact[930], source=kit.PUBLISHED),
+        kit.below("ε-greedy left", -82, exact[30], source=kit.PUBLISHED),
         kit.above(
-            "Mean final value at 2^−13, less that at 2^−14", 0, values[1, :, -1] - values[2, :, -1]
+            "Median value at the end, α = 2^−13",
+            -13,
+            median(1, 1000),
+            source=kit.COMPUTED,
+            controls={"untrained": untrained},
+        ),
+        *(
+            kit.above(
+                f"Mean final value at 2^−13, less that at 2^−{power}",
+                0,
+                final[1] - other,
+                source=kit.REPLICATION,
+                controls={"untrained, less the median there": untrained - np.median(other)},
+            )
+            for power, other in ((14, final[2]), (12, final[0]))
         ),
         kit.above(
-            "Mean final value at 2^−13, less that at 2^−12", 0, values[1, :, -1] - values[0, :, -1]
+            "Median value after 100 episodes, with a baseline",
+            -13,
+            median(3, 100),
+            source=kit.COMPUTED,
+            controls={"no baseline": median(1, 100)},
         ),
-        kit.above("Median value after 100 episodes, with a baseline", -13, median(3, 100)),
-        kit.below("The same without, α = 2^−13", -20, median(1, 100)),
+        kit.below(
+            "The same without, α = 2^−13",
+            -20,
+            median(1, 100),
+            source=kit.COMPUTED,
+            controls={"with a baseline": median(3, 100)},
+        ),
     ]
     figure, axes = kit.figure(
         {"xlabel": "Chance of going right", "ylabel": "Start value", "ylim": (-100, 0)},

@@ -33,8 +33,15 @@ def run() -> kit.Outcome:
     chances, iterates = [best_chances(start) for start in ESCAPES], np.arange(1, ITERATES + 1)
     escapes = pg.statistics.steps_to_reach(iterates, chances, 0.5)
     claims = [
-        kit.near(f"Iterate at which π(best) passes ½, from {start}", value, ours, 0.002 * value)
-        for (start, value), ours in zip(ESCAPES.items(), escapes, strict=True)
+        kit.near(
+            f"Iterate at which π(best) passes ½, from {start}",
+            value,
+            ours,
+            0.002 * value,
+            source=kit.COMPUTED,
+            controls={"the other start": other},
+        )
+        for (start, value), ours, other in zip(ESCAPES.items(), escapes, escapes[::-1], strict=True)
     ]
     figure, (ax,) = kit.figure(
         {"xlabel": "Iterate", "ylabel": "Chance of the best arm", "xscale": "log"}
