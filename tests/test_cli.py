@@ -122,7 +122,8 @@ def test_a_preset_anneals_over_the_budget_that_is_asked_for(tmp_path, monkeypatc
         pg.read_experiment("e.toml")["algo"][0].algo,
         commanded[0]["algo"],
     ):
-        assert algo == tuned.replace(**{"learning_rate.steps": 1e6})
+        assert algo == pg.preset("dqn", "CartPole-v1", 1_000_000)
+        assert algo.learning_rate.steps == 1e6
     assert pg.preset("gail", "CartPole-v1", 7000).learner.learning_rate.steps == 7000
 
 

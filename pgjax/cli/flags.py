@@ -1,27 +1,48 @@
-"""Flags that name an algorithm's fields."""
+"""Flags that name the fields of an algorithm or an environment."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pgjax.core import text
-from pgjax.core.errors import InputError
+from pgjax.core import fields
+from pgjax.core.errors import InputError, quoted
+from pgjax.core.fields import Field
+
+Finder = Callable[[str], Field]
+
+_UNTYPED: Finder = functools.partial(fields.find, None)
 
 
-def field_values(flags: Sequence[str]) -> dict[str, list[Any]]:
-    """`--gamma 0.9 0.99 --dueling --no-double` as each field's values."""
-    words: dict[str, list[str]] = {}
-    current = None
+def field_words(flags: Sequence[str], find: Finder = _UNTYPED) -> dict[str, list[str]]:
+    """`--gamma 0.9 0.99 --dueling --no-double` as the words given for each field."""
+    typed: list[tuple[str, list[str]]] = []
     for flag in flags:
         if flag.startswith("--"):
-            name, equals, _ = flag[2:].lower().replace("-", "_").partition("=")
-            negated = name.startswith("no_")
-            name = name.removeprefix("no_")
-            if name in words:
-                raise InputError(f"--{name.replace('_', '-')} is given twice; list its values once")
-            words[name] = ["false"] if negated else [flag.partition("=")[2]] if equals else []
-            current = words[name]
-        elif current is None:
-            raise InputError(f"unexpected {flag!r}; fields are flags, as in --gamma 0.99")
+            name, equals, word = flag[2:].partition("=")
+            typed.append((name, [word] if equals else []))
+        elif not typed:
+            raise InputError(f"unexpected {quoted(flag)}; fields are flags, as in --gamma 0.99")
         else:
-            current.append(flag)
-    return {name: [text.parse(word) for word in given or ["true"]] for name, given in words.items()}
+            typed[-1][1].append(flag)
+    words: dict[str, list[str]] = {}
+    for name, given in typed:
+        field = find(name)
+        if not field.exists and name[:3].lower() in ("no-", "no_"):
+            if given:
+                raise InputError(f"--{name} takes no value, but has {quoted(given[0])}")
+            field, switch = find(name[3:]), "false"
+        else:
+            switch = "true"
+        if field.path in words:
+            flag = field.path.replace("_", "-")
+            raise InputError(f"--{flag} is given twice; list its values once")
+        if not given and field.kind is str:
+            raise InputError(f"--{name} needs a value")
+        words[field.path] = given or [switch]
+    return words
+
+
+def field_values(flags: Sequence[str], find: Finder = _UNTYPED) -> dict[str, list[Any]]:
+    """Each field's values, read by the type that `find` gives it."""
+    words = field_words(flags, find)
+    return {path: list(map(find(path).read, given)) for path, given in words.items()}

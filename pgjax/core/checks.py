@@ -7,6 +7,7 @@ checked element by element, so that settings can be built under `jit` and `vmap`
 import math
 import numbers
 import re
+import sys
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any
@@ -14,7 +15,7 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 
-from pgjax.core.errors import InputError, lookup
+from pgjax.core.errors import InputError, lookup, quoted
 
 Check = Callable[[str, Any], Any]
 
@@ -22,20 +23,51 @@ MAX_SIZE = 2**31 - 1
 MAX_STEPS = 10**15
 
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
-_SCALED = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s*([kmgb]?)")
+_SCALED = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+))(e[-+]?\d{1,3})?\s*([kmgb]?)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_DOTTED = re.compile(r"\+?[1-9]\d{0,2}\.\d\d0")
+_COUNTS_STEPS = re.compile(r"(^|[._])(steps|starts|period)$")
+_MAX_NUMBER_LENGTH = 100
 
 
-def number_in(text: str) -> int | float | None:
-    """Read `100000`, `100_000`, `100,000`, `1e5` or `100k`; None if the text is no number."""
-    text = text.strip().lower()
-    if text.lstrip("+-") in ("nan", "inf"):
-        return float(text)
-    match = _SCALED.fullmatch(text.replace(",", "") if _GROUPED.fullmatch(text) else text)
-    if not match:
+class Dotted(float):
+    """A number written like `10.000`, which is ten thousand in half of the world."""
+
+
+def decimal(text: str) -> float:
+    """The float that the text spells, marked if its point may separate thousands."""
+    return Dotted(text) if _DOTTED.fullmatch(text) else float(text)
+
+
+def counts_steps(name: str) -> bool:
+    """Whether a float field of this name is a number of steps."""
+    return bool(_COUNTS_STEPS.search(name))
+
+
+def refuse_dotted(name: str, value: Any) -> None:
+    """Refuse a count that could be read in two ways."""
+    if isinstance(value, Dotted):
+        raise InputError(
+            f"{name} is {value:.3f}, which could mean {value:g} or {value * 1000:.0f}; "
+            "write the one you mean"
+        )
+
+
+def number_in(text: str, grouped: bool = True) -> int | float | None:
+    """Read `100000`, `100_000`, `1e5`, `100k` or, if `grouped`, `100,000`; None if no number."""
+    text = text.strip().lower().replace("\N{MINUS SIGN}", "-")
+    if len(text) > _MAX_NUMBER_LENGTH:
         return None
-    value = Decimal(match[1].replace("_", "")) * _SUFFIXES[match[2]]
-    return int(value) if value == int(value) and abs(value) < 2**63 else float(value)
+    if re.fullmatch("[-+]?(nan|inf)", text):
+        return float(text)
+    text = text.replace(",", "") if grouped and _GROUPED.fullmatch(text) else text
+    if not (match := _SCALED.fullmatch(text)):
+        return None
+    digits, exponent, suffix = match[1].replace("_", ""), match[2] or "", match[3]
+    if "." in digits and not exponent + suffix:
+        return decimal(digits)
+    value = Decimal(digits + exponent) * _SUFFIXES[suffix]
+    return int(value) if abs(value) < 2**63 and value == int(value) else float(value)
 
 
 def whole(low: int, high: int = MAX_SIZE) -> Check:
@@ -44,9 +76,12 @@ def whole(low: int, high: int = MAX_SIZE) -> Check:
     def check(name: str, value: Any) -> int:
         if isinstance(value, jax.core.Tracer):
             raise InputError(f"{name} fixes a shape or a loop, so it cannot be a traced value")
-        number = _scalar(value)
+        number = _scalar(value, grouped=True)
+        refuse_dotted(name, number)
         if number is None or not low <= number <= high or number != int(number):
-            raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+            raise InputError(
+                f"{name} must be a whole number from {low} to {high:,}, not {quoted(value)}"
+            )
         return int(number)
 
     return check
@@ -59,18 +94,22 @@ def number(wanted: str, holds: Callable[[np.ndarray], Any]) -> Check:
         if isinstance(value, jax.core.Tracer):
             return value
         is_batch = isinstance(value, np.ndarray | jax.Array) and value.ndim > 0
-        scalar = math.nan if is_batch else _scalar(value)
+        scalar = math.nan if is_batch else _scalar(value, grouped=counts_steps(name))
+        if isinstance(scalar, Dotted) and counts_steps(name):
+            refuse_dotted(name, scalar)
         numbers_ = np.asarray(value if is_batch else scalar, float)
         if scalar is None or not np.all(holds(numbers_)):
-            raise InputError(f"{name} must be {wanted}, not {value!r}")
+            raise InputError(f"{name} must be {wanted}, not {quoted(value)}")
         return numbers_.astype(np.float32) if is_batch else float(scalar)
 
     return check
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: Any, grouped: bool) -> Any:
     if isinstance(value, str):
-        return number_in(value)
+        return number_in(value, grouped)
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        return None
     if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
         value = value.item()
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
@@ -81,7 +120,7 @@ def boolean(name: str, value: Any) -> bool:
     """True or false."""
     if isinstance(value, numbers.Integral | np.bool_) and value in (0, 1):
         return bool(value)
-    raise InputError(f"{name} must be true or false, not {value!r}")
+    raise InputError(f"{name} must be true or false, not {quoted(value)}")
 
 
 def optional(check: Check) -> Check:
@@ -101,7 +140,7 @@ def one_of(*options: str, or_function: bool = False) -> Check:
 def function(name: str, value: Any) -> Any:
     """Something that can be called."""
     if not callable(value):
-        raise InputError(f"{name} must be a function, not {value!r}")
+        raise InputError(f"{name} must be a function, not {quoted(value)}")
     return value
 
 

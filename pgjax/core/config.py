@@ -1,5 +1,6 @@
 """`Config`: a frozen, checked pytree of settings. Algorithms and schedules are built on it."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 
 from pgjax.core import checks, text
-from pgjax.core.errors import InputError, lookup
+from pgjax.core.errors import InputError, by_name, lookup, once_each, quoted
 
 
 def _any_pytree(name: str, value: Any) -> Any:
@@ -50,18 +51,22 @@ class Config:
         ]
         cls.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
 
-    def __init__(self, *args: Any, **values: Any) -> None:
+    def __init__(self, /, *args: Any, **values: Any) -> None:
         defaults, owner = self.defaults(), type(self).__name__
         if len(args) > len(defaults):
             raise InputError(f"{owner} takes at most {len(defaults)} values, not {len(args)}")
-        given = dict(zip(defaults, args, strict=False))
-        given |= {lookup(f"{owner} field", name, defaults): v for name, v in values.items()}
+        given = by_name(f"{owner} field", values, defaults)
+        if args:
+            given = once_each(
+                f"{owner} field", [*zip(defaults, args, strict=False), *given.items()]
+            )
         leaf_fields = []
         for name, value in (defaults | given).items():
             if value is inspect.Parameter.empty:
                 raise InputError(f"{owner} needs a value for {name}")
             check = self.field_checks().get(name)
-            value = check(name, value) if check else value
+            value = _checked(check, name, value) if check else value
+            value = float(value) if isinstance(value, checks.Dotted) else value
             if check is _any_pytree or isinstance(value, float | np.ndarray | jax.Array | Config):
                 leaf_fields.append(name)
             else:
@@ -102,7 +107,7 @@ class Config:
         """The fields that are leaves."""
         return self._leaf_fields
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, /, **changes: Any) -> Self:
         """Return a copy with some fields changed. `**{"loss.beta": 2.0}` reaches a nested one."""
         return type(self)(**_changed(type(self).__name__, self.fields(), changes))
 
@@ -143,32 +148,44 @@ class Config:
         return text.describe(self)
 
 
-def _hashable(name: str, value: Any) -> Any:
-    if isinstance(value, list):
-        value = tuple(_hashable(name, item) for item in value)
+def _checked(check: checks.Check, name: str, value: Any) -> Any:
     try:
+        return check(name, value)
+    except (InputError, jax.errors.JAXTypeError):
+        raise
+    except (TypeError, ValueError) as error:  # a value of a type that the check did not expect
+        raise InputError(f"{name} cannot be {quoted(value)}: {error}") from error
+
+
+def _hashable(name: str, value: Any) -> Any:
+    """The value or, if lists make it unhashable, its like with tuples: `nn.Sequential([...])`."""
+    with contextlib.suppress(TypeError):
         hash(value)
-    except TypeError as error:
-        raise InputError(
-            f"{name} must be hashable: use tuples in it, not lists or dicts"
-        ) from error
-    return value
+        return value
+    if type(value) in (list, tuple):
+        return tuple(_hashable(name, item) for item in value)
+    if dataclasses.is_dataclass(value) and type(value).__hash__ is not None:
+        parts = {key: _hashable(name, part) for key, part in text.arguments(value).items()}
+        return dataclasses.replace(value, **parts)  # type: ignore[type-var]
+    raise InputError(f"{name} must be hashable, but holds {quoted(value)}; use a tuple for that")
 
 
 def _changed(owner: str, values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Apply whole-field changes first, then the dotted ones on top of them."""
-    result = dict(values)
-    nested: dict[str, dict[str, Any]] = {}
+    kind = f"{owner} field"
+    whole = {path: value for path, value in changes.items() if "." not in path}
+    result = dict(values) | by_name(kind, whole, values)
+    nested: dict[str, list[tuple[str, Any]]] = {}
     for path, value in changes.items():
-        head, _, rest = path.partition(".")
-        name = lookup(f"{owner} field", head, values)
-        if rest:
-            nested.setdefault(name, {})[rest] = value
-        else:
-            result[name] = value
-    for name, inner in nested.items():
-        part = result[name]
+        head, dot, rest = path.partition(".")
+        if dot:
+            nested.setdefault(lookup(kind, head, values), []).append((rest, value))
+    for name, pairs in nested.items():
+        part, inner = result[name], once_each(f"{name} field", pairs)
         if not dataclasses.is_dataclass(part) or isinstance(part, type):
             raise InputError(f"{name} is {text.describe(part)}, which has no {next(iter(inner))!r}")
-        result[name] = type(part)(**_changed(name, text.arguments(part), inner))
+        if isinstance(part, Config):
+            result[name] = part.replace(**inner)
+        else:
+            result[name] = type(part)(**_changed(name, text.arguments(part), inner))
     return result

@@ -6,31 +6,26 @@ Reading never runs the text. It accepts literals and calls of registered constru
 import ast
 import dataclasses
 import hashlib
+import itertools
+import re
+import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-from pgjax.core.checks import number_in
-from pgjax.core.errors import InputError, lookup
+from pgjax.core import checks, constructors
+from pgjax.core.constructors import constructible as constructible
+from pgjax.core.errors import InputError, once_each, quoted
 
-T = TypeVar("T", bound=Callable[..., Any])
+MAX_DEPTH = 32
 
-_CONSTRUCTORS: dict[str, Callable[..., Any]] = {}
+_MAX_LENGTH = 10_000_000
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf"), "nan": float("nan")}
-
-
-def constructible(constructor: T) -> T:
-    """Allow text to name this class or function."""
-    _CONSTRUCTORS[_name(constructor)] = constructor
-    return constructor
-
-
-def _name(constructor: Any) -> str:
-    # A prefix keeps a user's class from shadowing ours, and marks the text as needing their code.
-    is_ours = constructor.__module__.startswith("pgjax.")
-    return constructor.__name__ if is_ours else f"user.{constructor.__name__}"
+_STRINGS = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?""", re.DOTALL)
+_STRINGS_OR_NO_BREAK = re.compile(_STRINGS.pattern + "|\xa0", re.DOTALL)
+_OPENS_LIKE_PYTHON = re.compile(r"[\w.]*+\(|[\[{]")
 
 
 def needs_user_code(description: str) -> bool:
@@ -41,7 +36,7 @@ def needs_user_code(description: str) -> bool:
 def arguments(instance: Any) -> dict[str, Any]:
     """A dataclass's constructor arguments, less the two that flax adds to modules."""
     skipped = ("parent", "name") if hasattr(instance, "scope") else ()
-    names = [field.name for field in dataclasses.fields(instance) if field.name not in skipped]
+    names = [x.name for x in dataclasses.fields(instance) if x.init and x.name not in skipped]
     return {name: getattr(instance, name) for name in names}
 
 
@@ -73,9 +68,9 @@ def describe(value: Any, arrays: dict[str, np.ndarray] | None = None) -> str:
     if hasattr(value, "as_call"):
         return call(*value.as_call())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return call(_name(type(value)), arguments(value))
-    if callable(value) and hasattr(value, "__name__") and value in _CONSTRUCTORS.values():
-        return f"function({_name(value)!r})"
+        return call(constructors.name_of(type(value)), arguments(value))
+    if constructors.is_registered(value):
+        return f"function({constructors.name_of(value)!r})"
     return f"opaque({getattr(value, '__qualname__', type(value).__name__)!r})"
 
 
@@ -93,65 +88,105 @@ def brief(value: Any) -> str:
     return f"{type(value).__name__}({', '.join(shown)})"
 
 
+def check_depth(code: str) -> None:
+    """Refuse text, less its strings, that nests so deeply that reading it would be slow or fail."""
+    brackets = (1 if x in "([{" else -1 for x in re.findall(r"[][(){}]", code))
+    is_deep = max(itertools.accumulate(brackets), default=0) > MAX_DEPTH
+    if is_deep or re.search(rf"(?:\.[^.,=\n]*+){{{MAX_DEPTH}}}", code):
+        raise InputError(f"brackets and dotted names may nest at most {MAX_DEPTH} deep")
+
+
 def parse(source: str, arrays: Callable[[str], np.ndarray] | None = None) -> Any:
-    """Read a number (`3e-4`, `100k`), `true`, `none`, a tuple (`64,64`), a call or a bare word."""
+    """Read a number (`3e-4`, `100k`), `true`, `none`, a tuple (`64,64`) or a call.
+
+    Any other text, such as a word or a path, stands for itself.
+    """
     source = source.strip()
-    number = None if "," in source else number_in(source)
-    if number is not None:
+    if len(source) > _MAX_LENGTH:
+        raise InputError(f"{quoted(source)} is too long for a setting")
+    if (number := checks.number_in(source, grouped=False)) is not None:
         return number
-    try:
-        tree = ast.parse(source, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError) as error:
-        if "(" in source:
-            raise InputError(f"cannot read {source!r}; write calls as in Python") from error
+    if source.isidentifier():
+        return _WORDS.get(source.lower(), source)
+    code = _STRINGS.sub("''", source)
+    if not re.search(r"[(\[{,']", code):
         return source
-    if not isinstance(tree, ast.Call | ast.Dict | ast.Tuple | ast.List | ast.Constant | ast.Name):
-        return source
-    return _evaluate(tree, arrays)
+    check_depth(code)
+    if "\xa0" in code:  # no-break spaces, as text pasted from a page has
+        source = _STRINGS_OR_NO_BREAK.sub(lambda found: found[0].strip("\xa0") or " ", source)
+    tree = None if "#" in code else _expression(source)  # Python would drop what follows a #
+    if isinstance(tree, ast.Call | ast.Dict | ast.Tuple | ast.List | ast.Constant):
+        return _Reader(source, arrays).value(tree)
+    if tree is None and _OPENS_LIKE_PYTHON.match(source):
+        raise InputError(f"cannot read {quoted(source)}; write calls and lists as in Python")
+    return source
 
 
 def parsed(value: Any) -> Any:
     """A value from a TOML file: text is read, and arrays become tuples."""
     if isinstance(value, list):
         return tuple(map(parsed, value))
+    if isinstance(value, dict):
+        return {key: parsed(item) for key, item in value.items()}
     return parse(value) if isinstance(value, str) else value
 
 
-def _constructor(name: str) -> Callable[..., Any]:
-    if name.startswith("user.") and name not in _CONSTRUCTORS:
+def _expression(source: str) -> ast.expr | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+class _Reader:
+    def __init__(self, source: str, arrays: Callable[[str], np.ndarray] | None) -> None:
+        self._lines, self._arrays = source.encode().splitlines(), arrays
+
+    def _spelling(self, node: ast.expr) -> str:
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        return self._lines[node.lineno - 1][node.col_offset : end].decode()
+
+    def value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=float()):
+                return checks.decimal(self._spelling(node))
+            case ast.Constant(value=None | int() | str() as value):
+                return value
+            case ast.Name():
+                word = self._spelling(node)
+                return _WORDS.get(word.lower(), word)
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant() | ast.Name() as operand):
+                number = self.value(operand)
+                if isinstance(number, int | float) and not isinstance(number, bool):
+                    return -number
+            case ast.Tuple(elts=items) | ast.List(elts=items):
+                return tuple(map(self.value, items))
+            case ast.Dict(keys=keys, values=items):
+                names = [self.value(x) for x in keys if isinstance(x, ast.Constant | ast.Name)]
+                if len(names) == len(items):
+                    return once_each("key", zip(names, map(self.value, items), strict=True))
+            case ast.Call():
+                return self._call(node)
         raise InputError(
-            f"{name.removeprefix('user.')} is your own code, which has not been imported "
-            "(the command line has --import)"
+            f"cannot read {quoted(self._spelling(node))}: only plain values are allowed"
         )
-    return _CONSTRUCTORS[lookup("name", name, _CONSTRUCTORS)]
 
-
-def _evaluate(node: ast.expr, arrays: Callable[[str], np.ndarray] | None) -> Any:
-    match node:
-        case ast.Constant(value=value):
-            return value
-        case ast.Name(id=word):
-            return _WORDS.get(word.lower(), word)
-        case ast.UnaryOp(op=ast.USub(), operand=operand):
-            if isinstance(value := _evaluate(operand, arrays), int | float):
-                return -value
-        case ast.Tuple(elts=items) | ast.List(elts=items):
-            return tuple(_evaluate(item, arrays) for item in items)
-        case ast.Dict(keys=keys, values=items) if all(isinstance(k, ast.Constant) for k in keys):
-            pairs: Any = zip(keys, items, strict=True)
-            return {key.value: _evaluate(item, arrays) for key, item in pairs}
-        case ast.Call(func=ast.Name(id="array"), args=[ast.Constant(value=str(key))]) if arrays:
-            return arrays(key)
-        case ast.Call(func=ast.Name(id="function"), args=[ast.Constant(value=name)]):
-            return _constructor(str(name))
-        case ast.Call(func=ast.Name(id="opaque"), args=[ast.Constant(value=str(name))]):
-            raise InputError(f"{name} is your own code, which text cannot hold")
-        case ast.Call(func=callee, args=args, keywords=keywords):
-            constructor = _constructor(ast.unparse(callee))
-            positional = [_evaluate(arg, arrays) for arg in args]
-            named = {str(keyword.arg): _evaluate(keyword.value, arrays) for keyword in keywords}
-            try:
-                return constructor(*positional, **named)
-            except TypeError as error:
-                raise InputError(f"cannot build {ast.unparse(node)}: {error}") from error
-    raise InputError(f"cannot read {ast.unparse(node)!r}: only plain values are allowed")
+    def _call(self, node: ast.Call) -> Any:
+        name = self._spelling(node.func)
+        match name, node.args, node.keywords:
+            case "array", [ast.Constant(value=str(key))], [] if self._arrays:
+                return self._arrays(key)
+            case "function", [ast.Constant(value=str(function))], []:
+                return constructors.named(function)
+            case "opaque", [ast.Constant(value=str(code))], []:
+                raise InputError(f"{code} is your own code, which text cannot hold")
+        constructor = constructors.named(name)
+        positional = list(map(self.value, node.args))
+        named = once_each("argument", ((x.arg or "**", self.value(x.value)) for x in node.keywords))
+        try:
+            return constructor(*positional, **named)
+        except InputError:
+            raise
+        except Exception as error:  # the text may hand any value to any constructor
+            raise InputError(f"cannot build {quoted(self._spelling(node))}: {error}") from error

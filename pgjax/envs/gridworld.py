@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pgjax.core import checks
-from pgjax.core.errors import InputError
+from pgjax.core.errors import InputError, quoted
 from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.layout import COMPASS, Layout
@@ -28,15 +28,30 @@ def read_map(text: str | Sequence[str], symbols: str) -> list[str]:
     for number, line in enumerate(lines, 1):
         if unknown := [symbol for symbol in line if symbol not in symbols]:
             raise InputError(
-                f"line {number} of the map, {line!r}, has the unknown symbol {unknown[0]!r}; "
+                f"line {number} of the map, {quoted(line)}, has the unknown symbol {unknown[0]!r}; "
                 f"use {' '.join(dict.fromkeys(symbols))}, or give it an entry in rewards"
             )
         if len(line) != len(lines[0]):
             raise InputError(
-                f"line {number} of the map, {line!r}, has {len(line)} cells, "
+                f"line {number} of the map, {quoted(line)}, has {len(line)} cells, "
                 f"but line 1 has {len(lines[0])}"
             )
     return lines
+
+
+def _is_symbol(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value.isprintable() and value != " "
+
+
+def _rewards(rewards: Any) -> dict[str, float]:
+    wanted = "rewards must map single symbols to numbers"
+    try:
+        given = dict(() if rewards is None else rewards)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{wanted}, not be {quoted(rewards)}") from error
+    if wrong := [key for key in given if not _is_symbol(key)]:
+        raise InputError(f"{wanted}, but has {quoted(wrong[0])}")
+    return {key: checks.finite(f"the reward of {key}", value) for key, value in given.items()}
 
 
 def gridworld(
@@ -62,10 +77,15 @@ def gridworld(
     """
     step_reward, slip = checks.finite("step_reward", step_reward), checks.fraction("slip", slip)
     on_leaving = checks.one_of("entering", "leaving")("pay_on", pay_on) == "leaving"
-    pay = _REWARDS | dict(rewards or {})
-    if wrong := [key for key in pay if not isinstance(key, str) or len(key) != 1]:
-        raise InputError(f"rewards must map single symbols to numbers, but has {wrong[0]!r}")
-    layout = Layout(read_map(text, f".FS#H{exits}{''.join(pay)}"))
+    given = _rewards(rewards)
+    pay = _REWARDS | given
+    if not isinstance(exits, str | list | tuple) or not all(map(_is_symbol, exits)):
+        raise InputError(f'exits must be symbols in a row, such as "GXH", not {quoted(exits)}')
+    layout = Layout(read_map(text, "".join([".FS#H", *exits, *pay])))
+    present = set().union(*layout.rows)
+    for symbol in given.keys() - present:
+        if symbol.swapcase() in present - given.keys():
+            raise InputError(f"rewards has {symbol!r}, but the map has {symbol.swapcase()!r}")
     cells = np.array(list("".join(layout.rows)))
     tables.require_table("the gridworld", len(cells), 4, 3)
     is_exit = np.isin(cells, list(exits))
@@ -82,7 +102,7 @@ def gridworld(
     symbols = cells[np.where(is_cliff[entered], entered, paid)]
     payoffs: Any = step_reward * ~np.isin(symbols, list(pay))
     for symbol, reward in pay.items():
-        payoffs = payoffs + checks.finite(f"the reward of {symbol}", reward) * (symbols == symbol)
+        payoffs = payoffs + reward * (symbols == symbol)
     successors = np.where(is_cliff[entered], start.argmax(), entered)
     terminal = is_wall | is_cliff | is_exit
     if on_leaving:

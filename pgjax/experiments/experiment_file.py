@@ -1,202 +1,222 @@
 """Experiment files in TOML. `docs/sweeps.md` lists their keys."""
 
-import contextlib
-import dataclasses
-import re
-import tomllib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from pgjax.algorithms.base import Algorithm
 from pgjax.algorithms.registry import algorithm
-from pgjax.core import checks, text
+from pgjax.core import checks, fields, text
 from pgjax.core.env import Env
-from pgjax.core.errors import InputError, lookup
-from pgjax.envs.make import make
-from pgjax.experiments.grid import Task, Uniform
+from pgjax.core.errors import InputError, lookup, match, quoted
+from pgjax.core.fields import ENV, Field
+from pgjax.experiments.grid import Task, Uniform, default_env, keep_parts, make_with, read_axis
 from pgjax.experiments.plan import MAX_SETTINGS, seed_list
 from pgjax.experiments.presets import preset, preset_steps
+from pgjax.experiments.toml_source import Entries, Entry, Place, TomlSource
 from pgjax.training.loop import Logging
 
-Place = tuple[str, ...]
+Finder = Callable[[str], Field]
 
-_MAX_BYTES = 1_000_000
 _LOGGING = ("evaluations", "episodes", "greedy")
 _OF_TASK = ("steps", "samples", "search_seed", "grid")
 _TOP = ("algorithms", "envs", "seeds", *_LOGGING, *_OF_TASK)
 
 
-@dataclasses.dataclass
-class _Entry:
-    """A value, and where in the file it stands."""
+class _Layer(NamedTuple):
+    """One table: its own keys, and the fields that it fixes, with `env.` before a parameter."""
 
-    place: Place
-    value: Any
-
-
-Entries = dict[str, _Entry]
+    options: Entries
+    fixed: Entries
+    prefix: str = ""
 
 
 def read_experiment(path: str | Path) -> dict[str, Any]:
     """The arguments for `sweep` that a file holds: `pg.sweep(**pg.read_experiment(path))`."""
-    if Path(path).stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is larger than 1 MB, so it is not an experiment file")
-    try:
-        source = Path(path).read_text("utf-8-sig")
-        document = tomllib.loads(source)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it with that encoding") from error
-    except tomllib.TOMLDecodeError as error:
-        # The line's repr shows what an editor hides, such as a no-break space.
-        number = re.search(r"at line (\d+)", str(error))
-        line = f" in {source.split(chr(10))[int(number[1]) - 1][:80]!r}" if number else ""
-        raise InputError(f"{path} is not valid TOML: {error}{line}") from error
-    return _Reader(str(path), source).arguments(document)
+    return _Reader(TomlSource(Path(path))).arguments()
 
 
 class _Reader:
-    def __init__(self, name: str, source: str) -> None:
-        self._name, self._lines = name, source.split("\n")
+    def __init__(self, source: TomlSource) -> None:
+        self._source = source
+        self._sampled: set[Place] = set()
+        self._samples: list[Place] = []
 
-    @contextlib.contextmanager
-    def _at(self, place: Place, *suspects: Entries) -> Iterator[None]:
-        """Add the place to any error: that of the first suspect whose key the message names."""
-        try:
-            yield
-        except InputError as error:
-            words = str(error).lower().replace("'", " ").replace("=", " ").split()
-            places = {k.rpartition(".")[2].lower(): e.place for s in suspects for k, e in s.items()}
-            named = (places.get(word.rpartition(".")[2]) for word in words)
-            place = next(filter(None, named), place)
-            where = f", line {self._line(place)}, {'.'.join(place)}" if place else ""
-            raise InputError(f"{self._name}{where}: {error}") from error
-
-    def _line(self, place: Place) -> int:
-        """The last line that names the key and before which the key is not yet defined."""
-        found = 1
-        for index, line in enumerate(self._lines):
-            if place[-1] in line:
-                with contextlib.suppress(tomllib.TOMLDecodeError):
-                    table: Any = tomllib.loads("\n".join(self._lines[:index]))
-                    for key in place:
-                        table = table.get(key) if isinstance(table, dict) else None
-                    found = index + 1 if table is None else found
-        return found
-
-    def _table(self, entry: _Entry | None) -> Entries:
-        """A table's entries."""
-        if entry is None:
-            return {}
-        if not isinstance(entry.value, dict):
-            with self._at(entry.place):
-                raise InputError(f"this must be a table, not {entry.value!r}")
-        return {key: _Entry((*entry.place, key), value) for key, value in entry.value.items()}
+    def arguments(self) -> dict[str, Any]:
+        source, top = self._source, Entries()
+        for key, entry in source.table(source.document).items():
+            with source.at(entry.place):
+                name = lookup("key", key, _TOP)
+            source.add(top, name, entry)
+        arguments = {key: top[key].value for key in ("seeds", *_LOGGING) if key in top}
+        with source.at((), top):
+            if "greedy" in top:
+                arguments["greedy"] = text.parsed(arguments["greedy"])
+            Logging(**{key: arguments[key] for key in _LOGGING if key in top})
+        with source.at(top["seeds"].place if "seeds" in top else ()):
+            if isinstance(arguments.get("seeds"), dict):
+                raise InputError("seeds must be a count or a list, not a table")
+            seed_list(arguments.get("seeds", 1))
+        envs, named = {}, Entries()
+        for key, entry in self._named_tables(top, "envs").items():
+            name, env, layer = self._env(key, entry)
+            source.add(named, name, entry)
+            envs[name] = env, layer
+        tasks = [
+            task
+            for name, entry in self._named_tables(top, "algorithms").items()
+            for task in self._tasks(name, entry, envs, _Layer(top, {}))
+        ]
+        for place in self._samples:
+            with source.at(place):
+                if place not in self._sampled:
+                    raise InputError("samples applies to no Uniform or LogUniform axis; remove it")
+        return {"algo": tasks, **arguments}
 
     def _named_tables(self, top: Entries, key: str) -> Entries:
-        with self._at(top[key].place if key in top else ()):
+        with self._source.at(top[key].place if key in top else ()):
             value = top[key].value if key in top else None
             names = [value] if isinstance(value, str) else value
-            if not names or not all(isinstance(x, str) for x in _iterable(names)):
+            if not isinstance(names, list | dict) or {type(x) for x in names} != {str}:
                 raise InputError(f"{key} must be a list of names, or a table for each name")
             if len(set(names)) < len(names):
                 raise InputError(f"{key} has a name twice")
         if isinstance(names, dict):
-            return self._table(top[key])
-        return {name: _Entry(top[key].place, {}) for name in names}
+            return self._source.table(top[key])
+        return {name: Entry(top[key].place, {}) for name in names}
 
-    def _flat(self, entries: Entries) -> Entries:
-        """TOML nests `network.hidden = …` in a table; give such keys their dotted names back."""
-        flat: Entries = {}
-        for key, entry in entries.items():
-            inner = self._flat(self._table(entry)) if isinstance(entry.value, dict) else None
-            flat |= {key: entry} if inner is None else {f"{key}.{k}": x for k, x in inner.items()}
-        return flat
-
-    def _split(self, entry: _Entry, *own: str) -> tuple[Entries, Entries]:
+    def _split(self, entry: Entry, *own: str) -> tuple[Entries, Entries]:
         """A table's own keys, and the rest, which are fields."""
-        entries = {k.lower().replace("-", "_"): x for k, x in self._table(entry).items()}
-        options = {key: entries.pop(key) for key in own if key in entries}
-        return options, self._flat(entries)
+        options, rest = Entries(), Entries()
+        for key, inner in self._source.table(entry).items():
+            name = match("key", key, own)
+            self._source.add(options if name else rest, name or key, inner)
+        return options, rest
 
-    def _values(self, entries: Entries) -> dict[str, Any]:
-        values = {}
+    def _by_field(self, entries: Entries, find: Finder, whole: Callable[[Field], bool]) -> Entries:
+        """Entries by their field's dotted name. A table is a value only for a `whole` field."""
+        found = Entries()
+
+        def visit(path: str, entry: Entry) -> None:
+            with self._source.at(entry.place):
+                field = find(path)
+            if not isinstance(entry.value, dict) or not entry.value or whole(field):
+                self._source.add(found, field.path, entry)
+                return
+            for key, inner in self._source.table(entry).items():
+                visit(f"{path}.{key}", inner)
+
         for key, entry in entries.items():
-            with self._at(entry.place):
-                values[key] = text.parsed(entry.value)
+            visit(key, entry)
+        return found
+
+    def _values(
+        self, entries: Entries, find: Finder, read: Callable[[Field, Any], Any] = Field.read
+    ) -> dict[str, Any]:
+        values = {}
+        for path, entry in entries.items():
+            with self._source.at(entry.place):
+                values[path] = read(find(path), entry.value)
         return values
 
-    def arguments(self, document: dict[str, Any]) -> dict[str, Any]:
-        top = {}
-        for key, entry in self._table(_Entry((), document)).items():
-            with self._at(entry.place):
-                top[lookup("key", key, _TOP)] = entry
-        arguments = {key: top[key].value for key in ("seeds", *_LOGGING) if key in top}
-        with self._at((), top):
-            Logging(**{key: arguments[key] for key in _LOGGING if key in top})
-        with self._at(("seeds",)):
-            seed_list(arguments.get("seeds", 1))
-        envs = dict(self._env(name, x) for name, x in self._named_tables(top, "envs").items())
-        algorithms = self._named_tables(top, "algorithms")
-        tasks = [task for name, x in algorithms.items() for task in self._tasks(name, x, envs, top)]
-        return {"algo": tasks, **arguments}
+    def _name(self, options: Entries, key: str, default: str) -> str:
+        if key in options and not isinstance(options[key].value, str):
+            raise InputError(f"{key} must be a name in quotes, not {quoted(options[key].value)}")
+        return options[key].value if key in options else default
 
-    def _env(self, name: str, entry: _Entry) -> tuple[str, tuple[Env, Entries]]:
-        options, fields = self._split(entry, "id", *_OF_TASK)
-        values = self._values(fields)
-        with self._at(options.get("id", entry).place, fields):
-            env = make(str(options["id"].value) if "id" in options else name, **values)
-        return name if "id" in options else env.name, (env, options)
+    def _env(self, name: str, entry: Entry) -> tuple[str, Env, _Layer]:
+        options, rest = self._split(entry, "id", *_OF_TASK)
+        place = options.get("id", entry).place
+        with self._source.at(place):
+            env_id = self._name(options, "id", name)
+        find = functools.partial(fields.find, default_env(env_id) if rest else None)
+        fixed = self._by_field(rest, find, lambda field: not field.is_nested)
+        values = self._values(fixed, find)
+        with self._source.at(place, fixed):
+            env = make_with(env_id, values)
+        layer = _Layer(options, {ENV + path: x for path, x in fixed.items()}, ENV)
+        return name if "id" in options else env.name, env, layer
 
     def _tasks(
-        self, name: str, entry: _Entry, envs: dict[str, Any], top: Entries
+        self, name: str, entry: Entry, envs: dict[str, tuple[Env, _Layer]], top: _Layer
     ) -> Iterator[Task]:
-        options, fields = self._split(entry, "algorithm", "preset", "on", *_OF_TASK)
-        with self._at(options.get("algorithm", entry).place, options):
-            plain = algorithm(str(options["algorithm"].value) if "algorithm" in options else name)
-            tuned = checks.boolean(
-                "preset", options["preset"].value if "preset" in options else True
-            )
-        overrides = {}
-        for env_name, override in self._table(options.get("on")).items():
-            with self._at(override.place):
+        source = self._source
+        options, rest = self._split(entry, "algorithm", "preset", "on", *_OF_TASK)
+        with source.at(options.get("algorithm", entry).place, options):
+            plain = algorithm(self._name(options, "algorithm", name))
+            use_preset = text.parsed(options["preset"].value) if "preset" in options else True
+            use_preset = checks.boolean("preset", use_preset)
+        overrides = Entries()
+        for env_name, override in source.table(options.get("on")).items():
+            with source.at(override.place):
                 key = lookup("name among this file's envs", env_name, envs)
-            overrides[key] = self._split(override, *_OF_TASK)
-
+            source.add(overrides, key, override)
+        find = functools.partial(fields.find, plain)
+        label = name if "algorithm" in options else plain.name
         for env_name, (env, of_env) in envs.items():
-            here, own_fields = overrides.get(env_name, ({}, {}))
-            layers, changes = (top, of_env, options, here), fields | own_fields
-            settings = {k: x for layer in layers for k, x in layer.items() if k in _OF_TASK[:-1]}
-            axes: Entries = {}
-            for layer in layers:
-                prefix = "env." if layer is of_env else ""
-                for key, axis in self._flat(self._table(layer.get("grid"))).items():
-                    axes[prefix + key.lower().removeprefix(prefix)] = axis
-                if layer is options or layer is here:  # a fixed value replaces a wider table's axis
-                    fixed = fields if layer is options else own_fields
-                    axes = {k: x for k, x in axes.items() if k not in fixed or _inside(x, layer)}
-            values, grid = self._values(changes), self._values(axes)
-            given = {"steps": preset_steps(plain.name, env)} | self._values(settings)
-            if not any(isinstance(axis, Uniform) for axis in grid.values()):
-                given.pop("samples", None)  # it may be there for another algorithm's axes
-            with self._at(entry.place, changes, axes, settings):
-                for key in changes:
-                    lookup(
-                        "key", key.partition(".")[0], [*plain.fields(), *_OF_TASK, "preset", "on"]
-                    )
-                algo = preset(plain.name, env, given["steps"]) if tuned else plain
-                algo = algo.replace(**values)
-                algo.check_env(env)
-                label = name if "algorithm" in options else plain.name
-                task = Task(algo, env, grid=grid, name=label, env_name=env_name, **given)
-                if task.size <= MAX_SETTINGS:
-                    task.settings()
-            yield task
+            here = (
+                self._split(overrides[env_name], *_OF_TASK) if env_name in overrides else ({}, {})
+            )
+            own = [
+                _Layer(keys, self._by_field(fixed, find, lambda x: isinstance(x.value, dict)))
+                for keys, fixed in ((options, rest), here)
+            ]
+            names = {"name": label, "env_name": env_name}
+            yield self._task(plain, use_preset, env, [top, of_env, *own], entry.place, names)
 
+    def _merged(self, layers: Iterable[_Layer], find: Finder) -> tuple[Entries, Entries]:
+        """The algorithm's fixed values and the axes, where each layer overrides those before it."""
+        fixed, axes = Entries(), Entries()
+        for layer in layers:
+            grid = self._source.table(layer.options.get("grid"))
+            prefix = layer.prefix
 
-def _inside(axis: _Entry, layer: Entries) -> bool:
-    """Whether the axis stands in this table's own grid."""
-    return "grid" in layer and axis.place[: len(layer["grid"].place)] == layer["grid"].place
+            def find_axis(path: str, prefix: str = prefix) -> Field:
+                return find(path if path.lower().startswith(prefix) else prefix + path)
 
+            own_axes = self._by_field(grid, find_axis, lambda _: False)
+            replaced = [*layer.fixed, *own_axes]
+            fixed = {
+                path: x
+                for path, x in fixed.items()
+                if not any(fields.is_inside(path, outer) for outer in replaced)
+            }
+            fixed |= {} if layer.prefix else layer.fixed
+            axes = {path: x for path, x in axes.items() if path not in layer.fixed} | own_axes
+        return fixed, axes
 
-def _iterable(value: Any) -> Any:
-    return value if isinstance(value, list | dict) else [None]
+    def _task(
+        self,
+        plain: Algorithm,
+        use_preset: bool,
+        env: Env,
+        layers: list[_Layer],
+        place: Place,
+        names: dict[str, Any],
+    ) -> Task:
+        find = functools.partial(fields.find_in, plain, env)
+        settings = {
+            k: x for layer in layers for k, x in layer.options.items() if k in _OF_TASK[:-1]
+        }
+        fixed, axes = self._merged(layers, find)
+        values, grid = self._values(fixed, find), self._values(axes, find, read_axis)
+        given: dict[str, Any] = {"steps": preset_steps(plain.name, env)}
+        given |= {key: entry.value for key, entry in settings.items()}
+        samples = [x.options["samples"].place for x in layers if "samples" in x.options]
+        self._samples += samples
+        if any(isinstance(axis, Uniform) for axis in grid.values()):
+            self._sampled.update(samples)
+        else:
+            given.pop("samples", None)  # it may be there for another task's axes
+        with self._source.at(place, fixed, axes, settings):
+            for path in fixed:
+                lookup("key", path.partition(".")[0], [*plain.fields(), *_OF_TASK, "preset", "on"])
+            algo = preset(plain.name, env, given["steps"]) if use_preset else plain
+            parts = keep_parts(values, grid)
+            algo = algo.replace(**{path: x for path, x in values.items() if path not in parts})
+            algo.check_env(env)
+            task = Task(algo, env, grid=parts | grid, **names, **given)
+            if task.size <= MAX_SETTINGS:
+                task.settings()
+        return task

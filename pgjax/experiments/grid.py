@@ -12,15 +12,16 @@ import jax
 import numpy as np
 
 from pgjax.algorithms.base import Algorithm
-from pgjax.core import checks, text
+from pgjax.core import checks, fields, text
 from pgjax.core.checks import Finite, Positive
 from pgjax.core.config import Config
 from pgjax.core.env import Env
-from pgjax.core.errors import InputError
+from pgjax.core.errors import InputError, once_each, quoted
+from pgjax.core.fields import ENV
 from pgjax.envs.make import make
 from pgjax.experiments.presets import preset, preset_steps
 
-_ENV = "env."
+_REDRAWS = 200
 
 
 class Uniform(Config):
@@ -87,8 +88,9 @@ class Task:
         self.chosen: dict[str, Any] = {}
         """Values that an earlier sweep settled on, for the results to show."""
         if not isinstance(grid, Mapping | None):
-            raise InputError(f"grid must map fields to lists of values, not be {grid!r}")
-        self.grid = {_axis_name(axis): _axis(axis, values) for axis, values in (grid or {}).items()}
+            raise InputError(f"grid must map fields to lists of values, not be {quoted(grid)}")
+        axes = [(fields.find_in(algo, self.env, str(k)), v) for k, v in (grid or {}).items()]
+        self.grid = once_each("grid axis", ((x.path, _axis(x, values)) for x, values in axes))
         self._drawn = [axis for axis, values in self.grid.items() if isinstance(values, Uniform)]
         if bool(self._drawn) != (samples is not None):
             raise InputError("samples goes with Uniform or LogUniform axes: give both or neither")
@@ -105,10 +107,10 @@ class Task:
     def values(self) -> dict[str, list[Any]]:
         """Each axis's values. An axis has its own random stream, so more samples add to the old."""
         values: dict[str, Any] = dict(self.grid)
-        for axis in self._drawn:
-            rng = np.random.default_rng([self._search_seed, zlib.crc32(axis.encode())])
-            shares: Any = rng.random(self._samples)
-            values[axis] = [float(f"{self.grid[axis].quantile(x):.6g}") for x in shares]
+        if self._drawn:
+            drawn = {axis: self.grid[axis] for axis in self._drawn}
+            points = _draw(drawn, self._samples, self._search_seed)
+            values |= zip(drawn, map(list, zip(*points, strict=True)), strict=True)
         return values
 
     def settings(self) -> list[Setting]:
@@ -123,9 +125,9 @@ class Task:
 
     def at(self, point: dict[str, Any]) -> Setting:
         """The setting with these values."""
-        of_env = {a.removeprefix(_ENV): v for a, v in point.items() if a.startswith(_ENV)}
-        of_algo = {axis: value for axis, value in point.items() if not axis.startswith(_ENV)}
-        return Setting(self.algo.replace(**of_algo), make(self.env, **of_env), point)
+        of_env = {a.removeprefix(ENV): v for a, v in point.items() if a.startswith(ENV)}
+        of_algo = {axis: value for axis, value in point.items() if not axis.startswith(ENV)}
+        return Setting(self.algo.replace(**of_algo), make_with(self.env, of_env), point)
 
 
 def label(value: Any) -> Any:
@@ -139,20 +141,72 @@ def label(value: Any) -> Any:
     return text.brief(value)
 
 
-def _axis_name(axis: Any) -> str:
-    return str(axis).strip().lower().replace("-", "_")
+def _draw(axes: Mapping[str, Uniform], samples: int, seed: int) -> list[list[float]]:
+    """Points of six digits that differ in float32. One that would repeat another is redrawn."""
+    lowered = [axis.lower() for axis in axes]
+    names = lowered if len(set(lowered)) == len(axes) else list(axes)
+    streams = [np.random.default_rng([seed, zlib.crc32(name.encode())]) for name in names]
+    spares = np.random.default_rng([seed, 0, 1])
+    points: dict[bytes, list[float]] = {}
+    for shares in zip(*(stream.random(samples) for stream in streams), strict=True):
+        for attempt in range(_REDRAWS):
+            drawn = zip(axes.values(), spares.random(len(axes)) if attempt else shares, strict=True)
+            point = [float(f"{x.quantile(share):.{9 if attempt else 6}g}") for x, share in drawn]
+            key = np.array(point, np.float32).tobytes()
+            inside = (
+                x.low <= value <= x.high for x, value in zip(axes.values(), point, strict=True)
+            )
+            if key not in points and all(inside):
+                points[key] = point
+                break
+        else:
+            raise InputError(
+                f"the range of {', '.join(axes)} is too narrow for {samples:,} different samples"
+            )
+    return list(points.values())
 
 
-def _axis(axis: str, values: Any) -> Any:
+def default_env(name: str) -> Env | None:
+    """The environment without options, whose parameters tell their types; None if it needs some."""
+    try:
+        return make(name)
+    except InputError:
+        return None
+
+
+def make_with(env: Env | str, options: Mapping[str, Any]) -> Env:
+    """`make`, with options whose names the user typed."""
+    if reserved := {"env", "params", "self"} & options.keys():
+        raise InputError(f"{min(reserved)} is no parameter; name each one, as in env.gravity")
+    return make(env, **options)
+
+
+def read_axis(field: fields.Field, typed: Any) -> Any:
+    """An axis as a file or a flag gives it: a list of the field's values, or text for the whole."""
+    if isinstance(typed, list):
+        return [field.read(value) for value in typed]
+    return text.parsed(typed)
+
+
+def keep_parts(fixed: Mapping[str, Any], grid: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Fixed parts of a field that the grid replaces whole, as axes: they would be lost with it."""
+    return {k: [x] for k, x in fixed.items() if any(fields.is_inside(k, axis) for axis in grid)}
+
+
+def _axis(field: fields.Field, values: Any) -> Any:
+    axis = field.path
     if isinstance(values, Uniform):
         return values
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-        raise InputError(f"grid axis {axis} must be a list of values, not {values!r}")
+        raise InputError(f"grid axis {axis} must be a list of values, not {quoted(values)}")
     if isinstance(values, range):
-        return values or _axis(axis, [])
+        return values or _axis(field, [])
     values = [
         label(v) if isinstance(v, np.generic | jax.Array) and not v.ndim else v for v in values
     ]
     if not values:
         raise InputError(f"grid axis {axis} has no values")
-    return values
+    holds_text = isinstance(field.value, str | None) and field.kind not in (int, float, bool)
+    if holds_text or field.kind is str:
+        return values
+    return [field.read(v) if isinstance(v, str) else v for v in values]
