@@ -1,6 +1,8 @@
 """Aggregates against scipy and plain loops, and the coverage of their intervals."""
 
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -15,10 +17,31 @@ def test_point_estimates():
         return pg.statistics.aggregate(scores, statistic).value
 
     assert value(SCORES, "iqm") == pytest.approx(stats.trim_mean(SCORES, 0.25, axis=None))
-    assert value(SCORES.tolist(), "IQM") == value(list(SCORES.T), "iqm") == value(SCORES, "iqm")
+    assert value(list(SCORES.T), "IQM") == value(SCORES, "iqm")
     assert value(SCORES, "mean") == pytest.approx(SCORES.mean())
     assert value(SCORES, "median") == pytest.approx(np.median(SCORES.mean(0)))
     assert value(SCORES[:, 0], "median") == np.median(SCORES[:, 0])
+
+
+@pytest.mark.parametrize("container", [np.array, jnp.array, pd.Series])
+@pytest.mark.parametrize("runs", [(4, 4, 4), (3, 3, 3), (2, 4, 5)])
+def test_a_list_has_an_array_for_each_environment_in_every_function(container, runs):
+    scores = [container([value] * n) for value, n in zip((0.0, 1.0, 10.0), runs, strict=True)]
+    assert pg.statistics.aggregate(scores, "median").value == 1
+    scaled = pg.statistics.normalize(scores, 0, [1, 4, 5])
+    assert pg.statistics.aggregate(scaled, "median").value == 0.25
+    assert pg.statistics.performance_profile(scores, 5).value == pytest.approx(1 / 3)
+    assert pg.statistics.probability_of_improvement(scores, np.ones((2, 3))).value == 0.5
+    with pytest.raises(pg.InputError, match="one for each environment"):
+        pg.statistics.normalize(scores, 0, [1, 2])
+
+
+def test_a_failed_run_is_the_worst_and_leaves_no_nan():
+    scores = np.r_[-np.inf, np.arange(7.0)]
+    value, low, high = pg.statistics.aggregate(scores)
+    assert (value, low) == (2.5, -np.inf) and 2.5 < high <= 6
+    assert pg.statistics.aggregate(scores, "mean").value == -np.inf
+    assert pg.statistics.probability_of_improvement(scores, [-1, -1]).value == 7 / 8
 
 
 def test_resampling_stays_within_each_environment():
@@ -38,7 +61,9 @@ def test_probability_of_improvement_equals_counting_pairs():
 def test_profiles_normalising_and_steps_to_reach():
     profile = pg.statistics.performance_profile(SCORES, [0.5, 2])
     np.testing.assert_allclose(profile.value, [(SCORES > 0.5).mean(), (SCORES > 2).mean()])
-    assert pg.statistics.normalize([[-100, 5]], [-500, 0], [0, 10]).tolist() == [[0.8, 0.5]]
+    assert pg.statistics.normalize(np.array([[-100, 5]]), [-500, 0], [0, 10]).tolist() == [
+        [0.8, 0.5]
+    ]
     reached = pg.statistics.steps_to_reach([10, 20, 30], [[1, 5, 2], [np.nan, 1, 1]], 5)
     assert reached.tolist() == [20, np.inf]
 
@@ -57,7 +82,9 @@ def test_stratified_intervals_cover_the_truth():
     assert 0.93 <= np.mean([low <= 2 <= high for _, low, high in estimates]) <= 0.98
 
 
-@pytest.mark.parametrize("scores", [[], [1.0, np.nan], np.zeros((2, 2, 2)), [[1, 2], [3]], "high"])
+@pytest.mark.parametrize(
+    "scores", [[], [1.0, np.nan], np.zeros((2, 2, 2)), [[1, 2], [3, 4]], [[1, 2], 3], "high"]
+)
 def test_bad_scores_are_refused(scores):
     with pytest.raises(pg.InputError, match="scores"):
         pg.statistics.aggregate(scores)

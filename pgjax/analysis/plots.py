@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import EngFormatter
 
-from pgjax.analysis.statistics import iqm_by_row
+from pgjax.analysis.statistics import CONFIDENCE, Estimate, iqm_by_row
 
 # Okabe and Ito's palette, less its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,6 +24,50 @@ class Curves(NamedTuple):
 
     steps: np.ndarray
     scores: np.ndarray
+    confidence: float = CONFIDENCE
+
+
+class Line(NamedTuple):
+    """Curves with their name, and remarks that a long name must not crowd out of the legend."""
+
+    name: str
+    remarks: str
+    curves: Curves
+
+
+class Panel(NamedTuple):
+    """Lines under a title, with a note on all of them."""
+
+    title: str
+    note: str
+    lines: Sequence[Line]
+
+
+class Edges:
+    """Limits for an axis that show its finite values, so that infinite ones can lie on its edge."""
+
+    def __init__(self, *values: Any) -> None:
+        every = np.concatenate([np.ravel(x) for x in values]).astype(float)
+        finite = every[np.isfinite(every)]
+        low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
+        span = high - low or abs(high) or 1.0
+        self.is_empty = not finite.size
+        self.limits = (
+            low - span * (0.15 if np.isneginf(every).any() else 0.05),
+            high + span * (0.15 if np.isposinf(every).any() else 0.05),
+        )
+
+    def clip(self, values: Any) -> np.ndarray:
+        """The values, with the infinite ones on the edges."""
+        return np.clip(np.asarray(values, float), *self.limits)
+
+    def mark(self, ax: Any, at: Any, values: Any, colour: str, upright: bool = True) -> None:
+        """An arrowhead on the edge for each infinite value."""
+        markers = "v^" if upright else "<>"
+        for end, edge, marker in zip((-np.inf, np.inf), self.limits, markers, strict=True):
+            if len(places := np.asarray(at)[np.asarray(values, float) == end]):
+                xy = (places, np.full(len(places), edge))[:: 1 if upright else -1]
+                ax.scatter(*xy, marker=marker, color=colour, clip_on=False, zorder=3)
 
 
 def plain(text: object) -> str:
@@ -58,22 +102,38 @@ def band(ax: Any, x: Any, estimate: Any, index: int, label: str | None, **line: 
     ax.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.18, linewidth=0)
 
 
-def learning_curves(by_panel: Mapping[str, Mapping[str, Curves]], score: str) -> Any:
-    """The IQM over runs with its 95% interval: a panel for each title, a line for each label."""
-    most = max(map(len, by_panel.values()))
+def learning_curves(shown: Sequence[Panel], score: str) -> Any:
+    """The IQM over runs with its 95% interval. Where failed runs decide it, it lies on the edge."""
+    labels = [[_label(line) for line in panel.lines] for panel in shown]
+    most = max(sum(label.count("\n") + 1 for label in own) for own in labels)
     # A long legend would hide the curves, so it goes below them.
     below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)} if most > 3 else {}
-    figure, axes = panels(len(by_panel), (6.0, 4.0 + 0.19 * most * bool(below)))
-    labels = list(dict.fromkeys(label for lines in by_panel.values() for label in lines))
-    for ax, (title, lines) in zip(axes, by_panel.items(), strict=True):
-        for place, (label, curves) in enumerate(lines.items()):
-            # A label keeps its colour from panel to panel, as long as the colours last.
-            index = labels.index(label) if len(labels) <= MAX_LINES else place
-            marker = "o" if len(curves.steps) == 1 else None
-            wrapped = textwrap.fill(label, _LEGEND_WIDTH, max_lines=2)
-            band(ax, curves.steps, iqm_by_row(curves.scores), index, wrapped, marker=marker)
-        ax.set(title=plain(title), xlabel="Environment steps", xlim=(0, None))
+    figure, axes = panels(len(shown), (6.0, 4.0 + 0.19 * most * bool(below)))
+    names = list(dict.fromkeys(line.name for panel in shown for line in panel.lines))
+    is_unique = all(len({x.name for x in panel.lines}) == len(panel.lines) for panel in shown)
+    for ax, (title, note, lines), own in zip(axes, shown, labels, strict=True):
+        estimates = [iqm_by_row(line.curves.scores, line.curves.confidence) for line in lines]
+        edges = Edges(*estimates)
+        for place, (line, estimate, label) in enumerate(zip(lines, estimates, own, strict=True)):
+            # A name keeps its colour from panel to panel, as long as the colours last.
+            index = names.index(line.name) if is_unique and len(names) <= MAX_LINES else place
+            steps = line.curves.steps
+            marker = "o" if (~np.isnan(estimate.value)).sum() == 1 else None
+            band(ax, steps, Estimate(*map(edges.clip, estimate)), index, label, marker=marker)
+            edges.mark(ax, steps, estimate.value, line_style(index)["color"])
+        ax.set(title=plain(title), xlabel="Environment steps", xlim=(0, None), ylim=edges.limits)
         ax.set_ylabel(f"{plain(score)} (IQM, 95% interval)")
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-        ax.legend(frameon=False, fontsize="small", **below)
+        if edges.is_empty:
+            ax.set_yticks([])
+        heading = {"title": plain(note), "title_fontsize": "small"} if note else {}
+        ax.legend(frameon=False, fontsize="small", **heading, **below)
     return figure
+
+
+def _label(line: Line) -> str:
+    name = textwrap.fill(line.name, _LEGEND_WIDTH, max_lines=2)
+    if not line.remarks:
+        return name
+    gap = " " if len(name) + len(line.remarks) < _LEGEND_WIDTH else "\n"
+    return f"{name}{gap}({textwrap.fill(line.remarks, _LEGEND_WIDTH, max_lines=2)})"

@@ -1,7 +1,8 @@
 """Aggregate scores with bootstrap intervals (Agarwal et al. 2021).
 
-`scores` is a plain array `[runs]` or `[runs, environments]`, or a list with one array of runs
-for each environment, which may differ in length. Runs are resampled within their environment.
+`scores` is an array `[runs]` or `[runs, environments]`, or a list with one array of runs for each
+environment, which may differ in length. Runs are resampled within their environment. A failed run
+scores −∞, or +∞ where lower is better.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,10 @@ from scipy import stats
 
 from pgjax.core.errors import InputError, lookup
 
+CONFIDENCE = 0.95
+
 _RESAMPLES = 2000
+_HUGE = 1e150
 _VALUES_AT_ONCE = 4_000_000
 
 
@@ -46,28 +50,46 @@ _STATISTICS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def _strata(scores: Any) -> list[np.ndarray]:
-    is_list = isinstance(scores, list | tuple) and all(isinstance(x, np.ndarray) for x in scores)
+def _numbers(name: str, values: Any) -> np.ndarray:
     try:
-        if is_list and all(x.ndim == 1 for x in scores):
-            strata = [np.asarray(runs, float) for runs in scores]
-        else:
-            strata = list(np.atleast_2d(np.asarray(scores, float).T))
+        return np.asarray(values, float)
     except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+
+
+def _by_environment(scores: Any) -> list[np.ndarray] | None:
+    """The arrays of a list that has one for each environment; None for any other scores."""
+    if not isinstance(scores, list | tuple):
+        return None
+    strata = [_numbers("scores", runs) for runs in scores]
+    if not any(runs.ndim for runs in strata):
+        return None
+    if any(runs.ndim != 1 for runs in strata):
+        raise InputError("a list of scores must hold one array [runs] for each environment")
+    if all(isinstance(x, list | tuple) for x in scores) and len(set(map(len, scores))) == 1:
         raise InputError(
-            f"scores must be numbers, [runs] or [runs, environments]: {error}"
-        ) from error
+            "scores in nested lists could have a row for each run or for each environment; "
+            "give np.array(scores) for the first, or [np.array(x) for x in scores] for the second"
+        )
+    return strata
+
+
+def _strata(scores: Any) -> list[np.ndarray]:
+    strata = _by_environment(scores) or list(np.atleast_2d(_numbers("scores", scores).T))
     if not strata or any(runs.ndim != 1 or not runs.size for runs in strata):
         raise InputError("scores must be [runs] or [runs, environments], and not empty")
-    if not all(np.isfinite(runs).all() for runs in strata):
-        raise InputError("scores hold NaN or infinity; decide what diverged runs are worth first")
+    pooled = np.concatenate(strata)
+    if np.isnan(pooled).any() or (np.isposinf(pooled).any() and np.isneginf(pooled).any()):
+        raise InputError(
+            "scores hold NaN, or both infinities; give a failed run -inf, or inf if lower is better"
+        )
     return strata
 
 
 def bootstrap(
     statistic: Callable[..., np.ndarray],
     strata: Sequence[np.ndarray],
-    confidence: float = 0.95,
+    confidence: float = CONFIDENCE,
     seed: int = 0,
 ) -> Estimate:
     """`statistic(*strata)`, which reduces their last axis, with a percentile interval.
@@ -85,7 +107,8 @@ def bootstrap(
     quantile = widening * stats.t.ppf((1 + confidence) / 2, sum(sizes) - len(sizes))
     interval = stats.bootstrap(
         tuple(strata),
-        lambda *samples, axis: statistic(*samples),
+        # scipy interpolates between resamples, which gives NaN beside an infinite one.
+        lambda *samples, axis: np.clip(np.asarray(statistic(*samples), float), -_HUGE, _HUGE),
         n_resamples=_RESAMPLES,
         batch=max(1, _VALUES_AT_ONCE // sum(runs.size for runs in strata)),
         vectorized=True,
@@ -94,10 +117,11 @@ def bootstrap(
         method="percentile",
         rng=np.random.default_rng(seed),
     ).confidence_interval
-    return Estimate(value, interval.low, interval.high)
+    low, high = (np.where(abs(x) > _HUGE**0.5, np.copysign(np.inf, x), x)[()] for x in interval)
+    return Estimate(value, low, high)
 
 
-def aggregate(scores: Any, statistic: str = "iqm", confidence: float = 0.95) -> Estimate:
+def aggregate(scores: Any, statistic: str = "iqm", confidence: float = CONFIDENCE) -> Estimate:
     """The "iqm", "mean" or "median" of the scores.
 
     The IQM is the mean of the middle half of all runs. Across environments, the mean and the
@@ -107,7 +131,7 @@ def aggregate(scores: Any, statistic: str = "iqm", confidence: float = 0.95) -> 
     return Estimate(*map(float, bootstrap(function, _strata(scores), confidence)))
 
 
-def iqm_by_row(scores: np.ndarray, confidence: float = 0.95) -> Estimate:
+def iqm_by_row(scores: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
     """The IQM of each row of `scores [rows, runs]`, in which NaN marks a missing run."""
     packed, counts = np.sort(scores, -1), (~np.isnan(scores)).sum(-1)
     table = np.full((3, len(scores)), np.nan)
@@ -118,15 +142,21 @@ def iqm_by_row(scores: np.ndarray, confidence: float = 0.95) -> Estimate:
     return Estimate(*table)
 
 
-def normalize(scores: Any, low: Any, high: Any) -> np.ndarray:
-    """(score − low) / (high − low), with one `low` and `high` for each environment."""
-    scores, low, high = (np.asarray(x, float) for x in (scores, low, high))
-    if np.any(low == high):
-        raise InputError("low and high are equal for an environment, so its scores have no scale")
-    return (scores - low) / (high - low)
+def normalize(scores: Any, low: Any, high: Any) -> Any:
+    """(score − low) / (high − low), laid out as `scores`, with bounds for each environment."""
+    strata, low, high = _by_environment(scores), _numbers("low", low), _numbers("high", high)
+    array = np.empty(len(strata)) if strata else _numbers("scores", scores)
+    if any(x.size > 1 and x.shape != array.shape[-1:] for x in (low, high)):
+        raise InputError("low and high must each be a number, or one for each environment")
+    if np.any(low == high) or not np.isfinite([*low.ravel(), *high.ravel()]).all():
+        raise InputError("low and high are equal or not finite, so the scores have no scale")
+    if not strata:
+        return (array - low) / (high - low)
+    lows, highs = (np.broadcast_to(x.ravel(), len(strata)) for x in (low, high))
+    return [(runs - a) / (b - a) for runs, a, b in zip(strata, lows, highs, strict=True)]
 
 
-def probability_of_improvement(first: Any, second: Any, confidence: float = 0.95) -> Estimate:
+def probability_of_improvement(first: Any, second: Any, confidence: float = CONFIDENCE) -> Estimate:
     """The chance that a run of `first` beats one of `second`, averaged over the environments.
 
     Ties count a half, which makes it the Mann-Whitney statistic.
@@ -146,7 +176,7 @@ def probability_of_improvement(first: Any, second: Any, confidence: float = 0.95
     return Estimate(*map(float, bootstrap(mean_wins, xs + ys, confidence)))
 
 
-def performance_profile(scores: Any, thresholds: Any, confidence: float = 0.95) -> Estimate:
+def performance_profile(scores: Any, thresholds: Any, confidence: float = CONFIDENCE) -> Estimate:
     """For each threshold, the share of runs above it, averaged over the environments."""
     levels = np.asarray(thresholds, float).reshape(-1, 1)
     above = [(runs > levels).astype(float) for runs in _strata(scores)]

@@ -8,8 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from pgjax.cli.tables import print_table
 from pgjax.core.errors import InputError
+from pgjax.experiments.results import Results
 from pgjax.experiments.sweep import sweep
 
 _MAX_ROWS = 40
@@ -58,24 +61,35 @@ def _new_folder(title: str) -> Path:
     raise AssertionError
 
 
-def _show(results: Any, out: Path) -> None:
-    table = results.summary()
-    hidden = len(table) - _MAX_ROWS
-    shown = table.sort_values("iqm", ascending=False).head(_MAX_ROWS) if hidden > 0 else table
-    scores = shown[["iqm", "iqm_low", "iqm_high", "mean"]].map(_score)
-    shown = shown.assign(iqm=scores["iqm"], mean=scores["mean"])
-    shown["iqm_low"] = (scores["iqm_low"] + " to " + scores["iqm_high"]).replace("- to -", "-")
-    shown = shown.drop(columns="iqm_high").rename(columns={"iqm": "IQM", "iqm_low": "95% interval"})
-    title = f"Final {results.score.replace('_', ' ')}"
-    print_table(title, list(shown), shown.astype(object).fillna("").itertuples(index=False))
-    if hidden > 0:
-        print(f"These are the best {_MAX_ROWS} settings; {hidden:,} more are stored.")
-    if table["diverged"].any():
-        print(f"{table['diverged'].sum()} runs diverged. They are counted above and have no score.")
+def _show(results: Results, out: Path) -> None:
+    table, title = results.summary(), f"Final {results.score.replace('_', ' ')}"
+    if len(table) > _MAX_ROWS:
+        _print_scores(f"{title}, cross-validated", results.ranking().head(_MAX_ROWS))
+        print(
+            f"These are the best {_MAX_ROWS} settings; {len(table) - _MAX_ROWS:,} more are stored."
+        )
+    else:
+        _print_scores(title, table)
+    if results.has_choice:
+        best = results.best().head(_MAX_ROWS)
+        _print_scores("The best setting, scored on seeds that did not choose it", best)
+        if not best["runs"].all():
+            print("Scoring a choice takes at least two seeds.")
+    for column, what in (("diverged", "diverged"), ("unscored", "ended without a score")):
+        if column in table and table[column].any():
+            print(f"{table[column].sum()} runs {what}. They count as the worst, -inf.")
     if table["runs"].any():
         results.plot().savefig(out / "curves.png")
         print(f"Plot:    {out / 'curves.png'}")
     print(f"Results: {out}")
+
+
+def _print_scores(title: str, table: pd.DataFrame) -> None:
+    scores = table[["iqm", "iqm_low", "iqm_high", "mean"]].map(_score).astype(str)
+    shown = table.assign(iqm=scores["iqm"], mean=scores["mean"])
+    shown["iqm_low"] = (scores["iqm_low"] + " to " + scores["iqm_high"]).replace("- to -", "-")
+    shown = shown.drop(columns="iqm_high").rename(columns={"iqm": "IQM", "iqm_low": "95% interval"})
+    print_table(title, list(shown), shown.astype(object).fillna("").itertuples(index=False))
 
 
 def _score(value: float) -> str:

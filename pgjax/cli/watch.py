@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pgjax.cli.flags import field_values
+from pgjax.cli.flags import field_words
 from pgjax.cli.running import given
 from pgjax.core import checks
 from pgjax.core.errors import InputError
@@ -13,12 +13,16 @@ from pgjax.reporting.watch import watch
 
 def run(options: argparse.Namespace) -> None:
     results = load(options.folder)
-    labels = {axis: values[0] for axis, values in field_values(options.flags).items()}
+    labels = {}
+    for axis, words in field_words(options.flags).items():
+        if len(words) > 1:
+            raise InputError(f"watch shows one agent, so give {axis} one value")
+        labels[axis] = words[0]
     labels |= given(options, "algorithm") | ({"env_name": options.env} if options.env else {})
     ranked = results.ranking()
     matching = ranked.index[ranked.index.isin(results.find(**labels))]
     if not len(matching):
-        raise InputError(f"no such run in {options.folder} has finished with a score")
+        raise InputError(f"no such run in {options.folder} has finished")
     envs = ranked.loc[matching, "env"].unique()
     if len(envs) > 1:
         raise InputError(f"choose an environment with --env: {', '.join(envs)}")

@@ -2,6 +2,7 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,18 @@ import numpy as np
 import pandas as pd
 
 from pgjax.algorithms.base import Algorithm
-from pgjax.analysis.statistics import iqm_by_row
 from pgjax.core import checks
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.experiments import stored_agents
-from pgjax.experiments.grid import Task, label
+from pgjax.experiments.grid import Task
+from pgjax.experiments.labels import Labels, setting_name, task_name
 from pgjax.experiments.plan import Plan, Run
+from pgjax.experiments.scoreboard import Place, Scoreboard, worst_value
 from pgjax.experiments.store import Store, seeds_in
 
 _LEADING = ("step", "eval_return", "train_return", "diverged")
+_BEST = "Each algorithm's best setting, scored on seeds that did not choose it"
 
 
 def load(path: str | Path) -> "Results":
@@ -30,7 +33,9 @@ class Results:
     """The finished runs of a sweep.
 
     A run's score is its last `eval_return` or, if evaluation was off, its last `train_return`.
-    Diverged runs are counted, and have no score.
+    A run that diverged or has no score counts as the worst: −∞, or +∞ if `lower_is_better`.
+    A metric that ends in `return`, `reward`, `loss`, `error`, `regret` or `cost` tells which it is.
+    For any other, unless it is given, a setting with such a run has no score.
     """
 
     def __init__(self, store: Store, plan: Plan | None = None) -> None:
@@ -49,7 +54,10 @@ class Results:
         logging = self.manifest["logging"]
         evaluated = logging["evaluations"] and logging["episodes"]
         self.score = "eval_return" if evaluated else "train_return"
-        self._summaries: dict[str, pd.DataFrame] = {}
+        self._metrics = plan.logging.metrics if plan else None
+        self._boards: dict[tuple[str, bool | None], Scoreboard] = {}
+        self._summaries: dict[Scoreboard, pd.DataFrame] = {}
+        self._logged: dict[str, set[str]] = defaultdict(set)
         self._files: dict[Run, str] = {}
         self._rows = self._read("curves", self._files)
 
@@ -76,6 +84,8 @@ class Results:
         for (_, length), chunks in parts.items():
             settings, seeds = zip(*(run for runs, _ in chunks for run in runs), strict=True)
             log = np.concatenate([log for _, log in chunks])
+            for name in log.dtype.names or ():
+                self._logged[name].update(settings)
             log["diverged"] = np.maximum.accumulate(log["diverged"], axis=1)
             frame = pd.DataFrame(log.ravel())
             frame["setting"] = pd.Categorical(settings, list(self.settings)).repeat(length)
@@ -89,15 +99,12 @@ class Results:
         return pd.concat(frames).sort_values(["setting", "seed", "row"], ignore_index=True)
 
     @functools.cached_property
-    def _labels(self) -> pd.DataFrame:
-        rows = [
-            {"algorithm": record["algorithm"], "env": record["env"], **record["point"]}
-            for record in self.settings.values()
-        ]
-        return pd.DataFrame(rows, index=list(self.settings))
+    def labels(self) -> Labels:
+        """What tells the settings apart."""
+        return Labels(self.settings, self.axes)
 
     def _labelled(self, frame: pd.DataFrame) -> pd.DataFrame:
-        labels = self._labels.loc[frame["setting"].astype(str)].reset_index(drop=True)
+        labels = self.labels.names.loc[frame["setting"].astype(str)].reset_index(drop=True)
         # A logged rate has the name of its field, and so may a grid axis; the axis keeps it.
         frame = frame.rename(columns={axis: f"{axis}_logged" for axis in self.axes})
         first = [name for name in ("seed", *_LEADING) if name in frame]
@@ -109,118 +116,135 @@ class Results:
         extra = [self._read("checkpoints", dict(self._files))] if unfinished else []
         return self._labelled(pd.concat([self._rows, *(x for x in extra if len(x))]))
 
-    def _metric(self, score: str | None) -> str:
+    def scoreboard(
+        self, score: str | None = None, lower_is_better: bool | None = None
+    ) -> Scoreboard:
+        """One metric of every run, from which the tables and figures are made."""
         known = [name for name in self._rows if name not in ("setting", "seed", "row", "diverged")]
-        return lookup("metric", score or self.score, known)
+        key = metric, _ = lookup("metric", score or self.score, known), lower_is_better
+        if key not in self._boards:
+            is_off = metric == "eval_return" and metric != self.score
+            logs_it = np.array([x in self._logged[metric] and not is_off for x in self.settings])
+            worst = worst_value(metric, checks.optional(checks.boolean)("lower_is_better", key[1]))
+            self._boards[key] = Scoreboard(self._rows, metric, logs_it, worst)
+        return self._boards[key]
 
-    def scores(self, score: str | None = None) -> pd.DataFrame:
-        """A row for each run, with its final `score`, which is NaN if it `diverged`."""
-        by_run = self._rows.groupby(["setting", "seed"], observed=True)
-        final = by_run.agg(
-            step=("step", "last"),
-            diverged=("diverged", "last"),
-            score=(self._metric(score), "last"),
-        )
-        final["score"] = final["score"].astype(float).mask(final["diverged"])
-        return self._labelled(final.reset_index())
+    def scores(self, score: str | None = None, lower_is_better: bool | None = None) -> pd.DataFrame:
+        """A row for each run, with the `score` of its last row, or the worst if it failed."""
+        board = self.scoreboard(score, lower_is_better)
+        return self._labelled(board.final.assign(score=board.scores))
 
-    def summary(self, score: str | None = None) -> pd.DataFrame:
-        """A row for each setting: the IQM of its runs' scores, with a 95% bootstrap interval."""
-        metric = self._metric(score)
-        if metric not in self._summaries:
-            self._summaries[metric] = self._summarize(self.scores(metric))
-        return self._summaries[metric].copy()
+    def summary(
+        self, score: str | None = None, lower_is_better: bool | None = None
+    ) -> pd.DataFrame:
+        """A row for each setting: the IQM of its runs' scores, with a 95% bootstrap interval.
 
-    def _summarize(self, runs: pd.DataFrame) -> pd.DataFrame:
-        by_setting = runs.groupby("setting", observed=False)
-        place = by_setting.cumcount().to_numpy()
-        matrix = np.full((len(self.settings), place.max(initial=0) + 1), np.nan)
-        matrix[runs["setting"].cat.codes, place] = runs["score"]
-        table = self._labels.reset_index(drop=True)
-        table["iqm"], table["iqm_low"], table["iqm_high"] = iqm_by_row(matrix)
-        table["mean"] = by_setting["score"].mean().to_numpy()
-        table["runs"] = by_setting.size().to_numpy()
-        table["diverged"] = by_setting["diverged"].sum().to_numpy(int)
-        pending = [len(seeds) for seeds in self._seeds.values()] - table["runs"]
-        return table.assign(pending=pending) if pending.any() else table
+        The highest of these was lucky, too. `best` has the score to report for it.
+        """
+        board = self.scoreboard(score, lower_is_better)
+        if board not in self._summaries:
+            table = self._table(list(map(board.own, range(len(self.settings)))), board)
+            pending = [len(seeds) for seeds in self._seeds.values()] - table["runs"]
+            table = table.assign(pending=pending) if pending.any() else table
+            self._summaries[board] = table.reset_index(drop=True)
+        return self._summaries[board].copy()
+
+    def _table(self, places: Sequence[Place], board: Scoreboard) -> pd.DataFrame:
+        labels = self.labels.table.iloc[[place.setting for place in places]]
+        return labels.assign(**{name: x.to_numpy() for name, x in board.tally(places).items()})
+
+    def _rivals(self, by: Sequence[str] = ()) -> list[np.ndarray]:
+        return self.labels.rivals(self.scoreboard().runs.max(1) >= 0, by)
+
+    @property
+    def has_choice(self) -> bool:
+        """Whether some algorithm has several settings on one task."""
+        return any(len(rivals) > 1 for rivals in self._rivals())
+
+    def first_places(self, by: Sequence[str] = ()) -> list[Place]:
+        """Each algorithm's best setting on each task, with the runs that score it."""
+        axes = [
+            lookup("grid axis", axis, self.axes) for axis in ([by] if isinstance(by, str) else by)
+        ]
+        return [self.scoreboard().places(rivals)[0] for rivals in self._rivals(axes)]
+
+    def best(
+        self, score: str | None = None, lower_is_better: bool | None = None, by: Sequence[str] = ()
+    ) -> pd.DataFrame:
+        """Each algorithm's best setting on each task, and at each value of the axes `by`, by id.
+
+        The return chooses it. Its `score` is cross-validated: each half of the seeds scores the
+        setting that the other half would choose. That takes at least two seeds.
+        """
+        places = self.first_places(by)
+        table = self._table(places, self.scoreboard(score, lower_is_better))
+        return table.assign(best_of=[place.rivals for place in places])
+
+    def ranking(self) -> pd.DataFrame:
+        """The settings by id, best first. A place among rivals is cross-validated, as in `best`."""
+        board = self.scoreboard()
+        groups = [board.places(rivals) for rivals in self._rivals()]
+        places = [place for group in groups for place in group]
+        table = self._table(places, board)
+        table["place"], table["of"] = [x.rank for x in places], [x.rivals for x in places]
+        # Rivals keep their order, so a place counts for no more than those before it.
+        group = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        worth = table["iqm"].groupby(group).cummin().to_numpy()
+        failures = (table["diverged"] / table["runs"]).groupby(group).cummax().to_numpy()
+        return table.iloc[np.lexsort((failures, -worth))]
+
+    def winners(self) -> list[str]:
+        """The id of each algorithm's best setting on each task."""
+        ids = list(self.settings)
+        return [ids[number] for number in sorted(place.setting for place in self.first_places())]
 
     def name(self, setting: str) -> str:
         """A setting's algorithm and grid values, as a legend shows them."""
-        record = self.settings[setting]
-        values = (
-            f"{a}={v:g}" if isinstance(v, float) else f"{a}={v}" for a, v in record["point"].items()
-        )
-        return ", ".join([record["algorithm"], *values])
+        return setting_name(self.settings[setting])
 
-    def plot(self, score: str | None = None, limit: int = 7) -> Any:
+    def plot(
+        self, score: str | None = None, limit: int = 7, lower_is_better: bool | None = None
+    ) -> Any:
         """Learning curves as a matplotlib figure, with a panel for each environment.
 
-        It shows each algorithm's best setting, and the next best ones up to `limit` lines.
+        If `limit` lines cannot show every setting, it shows the best, cross-validated as in `best`.
         """
         from pgjax.analysis import plots
+        from pgjax.experiments.curves import panels
 
-        metric, table = self._metric(score), self.summary().set_axis(list(self.settings))
+        judge, board = self.scoreboard(), self.scoreboard(score, lower_is_better)
         if not len(self._rows):
             raise InputError(f"no run in {self.path} has finished yet")
-        by_setting = self._rows.groupby("setting", observed=True)
-        panels: dict[str, dict[str, plots.Curves]] = {}
-        for env, rows in table[table["runs"] > 0].groupby("env", sort=False):
-            rank = _best_first(rows).groupby("algorithm").cumcount()
-            count = max(limit, rows["algorithm"].nunique())
-            shown = rows[rows.index.isin(rank.nsmallest(count).index)]
-            title = env if count >= len(rows) else f"{env}: best {count} of {len(rows)} settings"
-            lines = panels[title] = {}
-            for setting, diverged, runs in shown[["diverged", "runs"]].itertuples():
-                log = by_setting.get_group(setting)
-                steps, values, failed = (
-                    log[column].to_numpy(float).reshape(runs, -1)
-                    for column in ("step", metric, "diverged")
-                )
-                note = f" ({diverged} of {runs} diverged)" if diverged else ""
-                curves = plots.Curves(steps.mean(0), np.where(failed[:, -1:], np.nan, values).T)
-                lines[self.name(setting) + note] = curves
-        return plots.learning_curves(panels, metric.replace("_", " ").capitalize())
+        shown = panels(list(self.settings.values()), self._rivals(), judge, board, limit)
+        return plots.learning_curves(list(shown), board.metric.replace("_", " ").capitalize())
 
     def find(self, **labels: Any) -> list[str]:
         """The ids of the settings with this `algorithm`, `env_name` and these grid values."""
-        found = list(self.settings)
-        for given, value in labels.items():
-            column = lookup("label", given, ["algorithm", "env_name", *self.axes])
-            values = self._labels["env" if column == "env_name" else column]
-            found = [setting for setting in found if _same(values[setting], label(value))]
-            if not found:
-                known = ", ".join(map(str, values.dropna().unique()[:12]))
-                raise InputError(f"no setting has {column}={value!r}; the values are {known}")
-        return found
-
-    def ranking(self) -> pd.DataFrame:
-        """The scored rows of `summary` by setting id: fewest diverged first, then highest IQM."""
-        return _best_first(self.summary().set_axis(list(self.settings)).dropna(subset="iqm"))
-
-    def winners(self) -> list[str]:
-        """The id of each algorithm's best setting on each environment."""
-        best = set(self.ranking().drop_duplicates(["algorithm", "env"]).index)
-        return [setting for setting in self.settings if setting in best]
+        return self.labels.find(labels)
 
     def rescore(self, seeds: int = 16, **options: Any) -> "Results":
-        """Train the `winners` again on seeds that this sweep never used; `options` go to `sweep`.
-
-        A winner's own score is biased upward, as luck helped to choose it. The new one is not.
-        """
+        """Train the `winners` again on seeds that the sweep never used; `options` go to `sweep`."""
         from pgjax.experiments.sweep import sweep
 
+        logging = self.manifest["logging"]
+        if logging["metrics"] and not self._metrics and "metrics" not in options:
+            raise InputError(
+                f"these runs logged the function {logging['metrics']}, which a folder cannot hold; "
+                "pass it as metrics=, or metrics=None to do without"
+            )
         tasks = []
         for setting in self.winners():
             record = self.settings[setting]
-            names = {"name": record["algorithm"], "env_name": record["env"]}
+            names = {"name": record["algorithm"], "env_name": task_name(record)}
             tasks.append(Task(*self.configuration(setting), record["steps"], **names))
             tasks[-1].chosen = record["point"]
         if not tasks:
-            raise InputError("no setting has a finished run with a score")
+            raise InputError("no setting has a finished run")
         first = max(spans[-1][1] for spans in self.manifest["seeds"].values())
-        logging = self.manifest["logging"] | {"metrics": None}
         fresh = range(first, first + checks.size("seeds", seeds))
-        return sweep(tasks, seeds=fresh, **(logging | options))
+        kept = {key: logging[key] for key in ("evaluations", "episodes", "greedy")}
+        kept["metrics"] = self._metrics
+        return sweep(tasks, seeds=fresh, **(kept | options))
 
     def configuration(
         self, setting: str, algo: Algorithm | None = None, env: Env | None = None
@@ -247,7 +271,7 @@ class Results:
             labels, env = labels | {"env_name": env}, None
         found = [lookup("setting", setting, self.settings)] if setting else self.find(**labels)
         if len(found) > 1:
-            varying = [name for name, x in self._labels.loc[found].items() if x.nunique() > 1]
+            varying = [name for name, x in self.labels.names.loc[found].items() if x.nunique() > 1]
             raise InputError(f"{len(found)} settings match; also give {', '.join(varying)}")
         setting = found[0]
         seed = min(self._seeds[setting]) if seed is None else seed
@@ -264,17 +288,9 @@ class Results:
         )
 
     def __repr__(self) -> str:
-        return self.summary().to_string(index=False)
+        best = f"\n\n{_BEST}:\n{self.best().to_string(index=False)}" if self.has_choice else ""
+        return self.summary().to_string(index=False) + best
 
     def _repr_html_(self) -> str:
-        return self.summary().to_html(index=False)
-
-
-def _best_first(table: pd.DataFrame) -> pd.DataFrame:
-    return table.sort_values(["diverged", "iqm"], ascending=[True, False], kind="stable")
-
-
-def _same(stored: Any, given: Any) -> bool:
-    if isinstance(given, str) or isinstance(stored, str):
-        return str(stored).lower() == str(given).lower()
-    return bool(np.isclose(stored, given, rtol=1e-6, atol=0))
+        best = f"<p>{_BEST}:</p>{self.best().to_html(index=False)}" if self.has_choice else ""
+        return self.summary().to_html(index=False) + best

@@ -80,16 +80,19 @@ def report(
     page, comparison = _Page(folder), Comparison(results, bounds)
 
     caption = "The interquartile mean (IQM) over seeds, with its 95% bootstrap interval."
+    caption += " An arrowhead on the edge of a figure marks a score that failed runs made -inf."
     page.figure("Learning curves", "curves", results.plot(limit=1), caption)
-    if has_choice := bool(summary.duplicated(["algorithm", "env"]).any()):
+    if has_choice := results.has_choice:
         page.figure("Learning curves", "more-curves", results.plot(limit=14), "More settings.")
-    caption = f"Each setting's final {results.score}. Diverged runs are counted and have no score."
+        caption = "Each algorithm's best setting, scored on seeds that did not choose it."
+        page.table("Final scores", "best", results.best(), caption)
+    caption = f"Each setting's final {results.score}. A failed run counts as the worst, -inf."
     page.table("Final scores", "summary", summary, caption)
     _add_comparison(page, comparison)
-    for axis, figure in sensitivity.line_figures(summary, results.axes):
+    for axis, figure in sensitivity.line_figures(results):
         caption = f"The best setting at each value of {axis}, with its 95% interval."
         page.figure("Sensitivity", f"sensitivity-{axis}", figure, caption)
-    for pair, figure in sensitivity.heat_maps(summary, results.axes):
+    for pair, figure in sensitivity.heat_maps(results):
         caption = "The best setting at each pair of values of {} and {}.".format(*pair)
         page.figure("Sensitivity", "heat-{}-{}".format(*pair), figure, caption)
     _add_records(page, results)
@@ -117,6 +120,9 @@ def _add_comparison(page: _Page, comparison: Comparison) -> None:
         page.figure(section, "aggregates", comparison.interval_figure(), caption)
         page.table(section, "aggregates", comparison.aggregates(), "The same, in numbers.")
         page.figure(section, "profiles", comparison.profile_figure(), "Performance profiles.")
+    else:
+        caption = "No algorithm has a score on every task, so none is compared."
+        page.table(section, "aggregates", pd.DataFrame({"algorithm": comparison.left_out}), caption)
     if len(comparison.scores) > 1:
         caption = "The chance that a run of one algorithm beats a run of another."
         page.table(section, "improvement", comparison.improvements(), caption)
@@ -139,6 +145,7 @@ def _add_records(page: _Page, results: Results) -> None:
 
     rows = [
         {"setting": results.name(setting), "steps": record["steps"]}
+        | ({"tuned": record["tuned"]} if "tuned" in record else {})
         | {"algorithm": record["algorithm_settings"], "env": record["env_settings"]}
         | {"protocol": _pairs(record["protocol"])}
         | {"seeds": ", ".join(f"{a}-{b - 1}" for a, b in results.manifest["seeds"][setting])}

@@ -1,4 +1,4 @@
-"""Figures of how the score depends on a grid's axes."""
+"""Figures of how the score depends on a grid's axes. Each choice in them is cross-validated."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,16 +8,31 @@ import numpy as np
 import pandas as pd
 
 from pgjax.analysis import plots
+from pgjax.experiments.labels import conditions, task_name
+from pgjax.experiments.results import Results
 from pgjax.reporting.tables import cell
 
 _MAX_CELLS_A_SIDE = 16
 _MAX_PANELS = 12
 
 
-def _varied(summary: pd.DataFrame, axes: tuple[str, ...]) -> pd.DataFrame:
-    """The rows of the tasks in which each of these axes takes several values."""
-    counts = summary.groupby(["algorithm", "env"])[list(axes)].transform("nunique")
-    return summary[(counts > 1).all(axis=1)]
+def _best_at(results: Results, axes: tuple[str, ...]) -> pd.DataFrame:
+    """The best setting at each value of these axes, for the tasks in which they all vary.
+
+    `env` names the task less these axes, and `legend` the algorithm with its budget and tuning.
+    """
+    best = results.best(by=axes).dropna(subset=list(axes))
+    records = [results.settings[setting] for setting in best.index]
+    budgets_differ = len({record["steps"] for record in results.settings.values()}) > 1
+    notes: dict[tuple[str, str], dict[str, None]] = {}
+    keys = [(record["algorithm"], task_name(record, without=axes)) for record in records]
+    for key, record in zip(keys, records, strict=True):
+        said = conditions(record)[0 if budgets_differ else 1 :]
+        notes.setdefault(key, {}).update(dict.fromkeys(filter(None, said)))
+    best["env"] = [task for _, task in keys]
+    best["legend"] = [f"{x[0]} ({'; '.join(notes[x])})" if notes[x] else x[0] for x in keys]
+    counts = best.groupby(["algorithm", "env"])[list(axes)].transform("nunique")
+    return best[(counts > 1).all(axis=1)]
 
 
 def _is_numeric(values: pd.Series) -> bool:
@@ -37,19 +52,20 @@ def _pages(groups: list[Any]) -> Iterator[list[Any]]:
     return (groups[first : first + _MAX_PANELS] for first in range(0, len(groups), _MAX_PANELS))
 
 
-def line_figures(summary: pd.DataFrame, axes: list[str]) -> Iterator[tuple[str, Any]]:
-    """For each axis, the best IQM at each of its values: a panel an environment."""
-    algorithms = summary["algorithm"].unique().tolist()
-    for axis in axes:
-        for page in _pages(list(_varied(summary, (axis,)).groupby("env", sort=False))):
+def line_figures(results: Results) -> Iterator[tuple[str, Any]]:
+    """For each axis, the best IQM at each of its values: a panel a task."""
+    algorithms = results.labels.names["algorithm"].unique().tolist()
+    for axis in results.axes:
+        for page in _pages(list(_best_at(results, (axis,)).groupby("env", sort=False))):
             figure, panels = plots.panels(len(page), (5.0, 3.5))
             for ax, (env, rows) in zip(panels, page, strict=True):
                 values = _ordered(rows[axis])
                 numeric = _is_numeric(rows[axis])
+                edges = plots.Edges(rows[["iqm", "iqm_low", "iqm_high"]])
                 for name, own in rows.groupby("algorithm", sort=False):
-                    best = own.sort_values("iqm", ascending=False).drop_duplicates(axis)
-                    best = best.assign(x=[v if numeric else values.index(v) for v in best[axis]])
-                    _draw_line(ax, best.sort_values("x"), name, algorithms.index(name), numeric)
+                    best = own.assign(x=[v if numeric else values.index(v) for v in own[axis]])
+                    _draw_line(ax, best.sort_values("x"), edges, algorithms.index(name), numeric)
+                ax.set_ylim(edges.limits)
                 if numeric:
                     ax.set_xscale(_scale(rows[axis]))
                 else:
@@ -58,31 +74,35 @@ def line_figures(summary: pd.DataFrame, axes: list[str]) -> Iterator[tuple[str, 
                     ax.set_xticks(range(len(values)), names, **slanted)
                     ax.set_xlim(-0.5, len(values) - 0.5)
                 ax.set(title=plots.plain(env), xlabel=plots.plain(axis), ylabel="Final IQM")
-                ax.legend(frameon=False)
+                ax.legend(frameon=False, fontsize="small")
             yield axis, figure
 
 
-def _draw_line(ax: Any, best: pd.DataFrame, name: str, index: int, joined: bool) -> None:
-    style = plots.line_style(index)
-    ax.vlines(best["x"], best["iqm_low"], best["iqm_high"], color=style["color"], alpha=0.5)
+def _draw_line(ax: Any, best: pd.DataFrame, edges: plots.Edges, index: int, joined: bool) -> None:
+    style, name = plots.line_style(index), best["algorithm"].iloc[0]
+    ends = edges.clip(best["iqm_low"]), edges.clip(best["iqm_high"])
+    ax.vlines(best["x"], *ends, color=style["color"], alpha=0.5)
     line = style if joined and len(best) <= _MAX_CELLS_A_SIDE else style | {"ls": ""}
-    ax.plot(best["x"], best["iqm"], marker="o", label=plots.plain(name), **line)
+    marked = {"marker": "o", "markevery": np.isfinite(best["iqm"]).tolist()}
+    label = plots.plain(best["legend"].iloc[0])
+    ax.plot(best["x"], edges.clip(best["iqm"]), label=label, **marked, **line)
+    edges.mark(ax, best["x"], best["iqm"], style["color"])
     failed = best.loc[best["diverged"] > 0, "x"]
     if len(failed):
         label = f"{plots.plain(name)}: runs diverged"
         at_the_foot = {"transform": ax.get_xaxis_transform(), "color": style["color"]}
-        ax.plot(failed, np.full(len(failed), 0.03), "x", label=label, **at_the_foot)
+        ax.plot(failed, np.full(len(failed), 0.06), "x", label=label, **at_the_foot)
 
 
-def heat_maps(summary: pd.DataFrame, axes: list[str]) -> Iterator[tuple[tuple[str, str], Any]]:
-    """For each pair of axes, the best IQM in each cell: a panel an algorithm and environment."""
-    for pair in itertools.combinations(axes, 2):
-        for page in _pages(list(_varied(summary, pair).groupby(["algorithm", "env"], sort=False))):
+def heat_maps(results: Results) -> Iterator[tuple[tuple[str, str], Any]]:
+    """For each pair of axes, the best IQM in each cell: a panel an algorithm and task."""
+    for pair in itertools.combinations(results.axes, 2):
+        for page in _pages(list(_best_at(results, pair).groupby(["legend", "env"], sort=False))):
             figure, panels = plots.panels(len(page), (5.0, 3.8))
             for ax, ((name, env), rows) in zip(panels, page, strict=True):
                 ax.grid(False)
                 figure.colorbar(_draw_cells(ax, rows, *pair), ax=ax, label="Final IQM")
-                labels = map(plots.plain, (f"{name} on {env}", *pair))
+                labels = map(plots.plain, (f"{name}\non {env}", *pair))
                 ax.set(**dict(zip(("title", "xlabel", "ylabel"), labels, strict=True)))
             yield pair, figure
 
@@ -92,17 +112,22 @@ def _draw_cells(ax: Any, rows: pd.DataFrame, across: str, up: str) -> Any:
     is_dense = len(rows.drop_duplicates([across, up])) == len(xs) * len(ys)
     if not is_dense and _is_numeric(rows[across]) and _is_numeric(rows[up]):
         ax.set(xscale=_scale(rows[across]), yscale=_scale(rows[up]))
-        rows = rows.sort_values("iqm")
+        failed = np.isneginf(rows["iqm"])
+        ax.scatter(rows[across][failed], rows[up][failed], marker="x", color="black")
+        rows = rows[~failed].sort_values("iqm")
         return ax.scatter(rows[across], rows[up], c=rows["iqm"], s=70, cmap="viridis")
     best = np.full((len(ys), len(xs)), np.nan)
-    places = [ys.index(y) for y in rows[up]], [xs.index(x) for x in rows[across]]
-    np.fmax.at(best, places, rows["iqm"].to_numpy())
-    image = ax.imshow(best, origin="lower", aspect="auto", cmap="viridis")
+    best[[ys.index(y) for y in rows[up]], [xs.index(x) for x in rows[across]]] = rows["iqm"]
+    cells = {"origin": "lower", "aspect": "auto"}
+    ax.imshow(np.isneginf(best), cmap="gray_r", vmin=0, vmax=1, **cells)  # black where runs failed
+    image = ax.imshow(best, cmap="viridis", **cells)
     for set_ticks, values in ((ax.set_xticks, xs), (ax.set_yticks, ys)):
         shown = range(0, len(values), -(-len(values) // 8))
         set_ticks(shown, [plots.plain(cell(values[i])) for i in shown])
     if max(best.shape) <= _MAX_CELLS_A_SIDE // 2:
         for (y, x), score in np.ndenumerate(best):
-            colour = "white" if image.norm(score) < 0.6 else "black"
-            ax.text(x, y, cell(score) or "no score", ha="center", va="center", color=colour, size=8)
+            is_dark = score == -np.inf or (np.isfinite(score) and image.norm(score) < 0.6)
+            colour = "white" if is_dark else "black"
+            shown_score = "failed" if score == -np.inf else cell(score) or "no score"
+            ax.text(x, y, shown_score, ha="center", va="center", color=colour, size=8)
     return image

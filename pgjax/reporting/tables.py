@@ -51,7 +51,10 @@ def to_latex(table: pd.DataFrame) -> str:
 
     def escaped(value: Any) -> str:
         shown = cell(value).translate(_LATEX)
-        return f"$-${shown[1:]}" if not isinstance(value, str) and shown.startswith("-") else shown
+        if isinstance(value, str):
+            return shown
+        shown = shown.replace("inf", r"$\infty$")
+        return f"$-${shown[1:]}".replace("$$", "") if shown.startswith("-") else shown
 
     def line(values: Any) -> str:
         return " & ".join(map(escaped, values)) + r" \\"
