@@ -52,6 +52,8 @@ class Edges:
         low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
         span = high - low or abs(high) or 1.0
         self.is_empty = not finite.size
+        self.key = "\nOn the edge: infinite, as runs failed" if np.isinf(every).any() else ""
+        """A line for the axis's label."""
         self.limits = (
             low - span * (0.15 if np.isneginf(every).any() else 0.05),
             high + span * (0.15 if np.isposinf(every).any() else 0.05),
@@ -122,7 +124,7 @@ def learning_curves(shown: Sequence[Panel], score: str) -> Any:
             band(ax, steps, Estimate(*map(edges.clip, estimate)), index, label, marker=marker)
             edges.mark(ax, steps, estimate.value, line_style(index)["color"])
         ax.set(title=plain(title), xlabel="Environment steps", xlim=(0, None), ylim=edges.limits)
-        ax.set_ylabel(f"{plain(score)} (IQM, 95% interval)")
+        ax.set_ylabel(f"{plain(score)} (IQM, 95% interval){edges.key}")
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         if edges.is_empty:
             ax.set_yticks([])

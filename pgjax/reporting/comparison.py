@@ -131,7 +131,7 @@ class Comparison:
                 ax.plot(value, index, "o", color=colour)
                 edges.mark(ax, [index], [value], colour, upright=False)
             ax.set_yticks(table.index, labels if ax is axes[0] else [""] * len(table))
-            ax.set(title=title, xlabel="Normalised score", xlim=edges.limits)
+            ax.set(title=title, xlabel=f"Normalised score{edges.key}", xlim=edges.limits)
             ax.set_ylim(len(table) - 0.5, -0.5)
         return figure
 

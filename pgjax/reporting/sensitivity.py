@@ -73,7 +73,9 @@ def line_figures(results: Results) -> Iterator[tuple[str, Any]]:
                     slanted = {"rotation": 20, "ha": "right"} if sum(map(len, names)) > 50 else {}
                     ax.set_xticks(range(len(values)), names, **slanted)
                     ax.set_xlim(-0.5, len(values) - 0.5)
-                ax.set(title=plots.plain(env), xlabel=plots.plain(axis), ylabel="Final IQM")
+                ax.set(
+                    title=plots.plain(env), xlabel=plots.plain(axis), ylabel=f"Final IQM{edges.key}"
+                )
                 ax.legend(frameon=False, fontsize="small")
             yield axis, figure
 
