@@ -13,7 +13,7 @@ from pgjax import exact
 from pgjax.exact.gradients import natural_gradient
 from pgjax.ops.scores import fisher_product
 from pgjax.training.loop import Logging
-from pgjax.training.program import program_for
+from pgjax.training.programs import program_for
 
 SGD = {"optimizer": "sgd", "max_grad_norm": None, "gamma": 0.9}
 

@@ -13,7 +13,7 @@ from pgjax import exact
 from pgjax.algorithms.visits import Optimistic, Softmax, VisitSchedule
 from pgjax.networks.features import Fourier, TileCoding
 from pgjax.training.loop import Logging
-from pgjax.training.program import program_for
+from pgjax.training.programs import program_for
 
 KEY = jax.random.key(0)
 S, A = 6, 3

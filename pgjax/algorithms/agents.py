@@ -1,6 +1,7 @@
 """Saving and loading one agent: its settings and its whole train state."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,19 +9,25 @@ from typing import Any
 import jax
 import numpy as np
 
+from pgjax.algorithms import stamps
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import files, text
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.envs.make import make
 
-FORMAT = 1
+FORMAT = 2
+
+# In format 1, GAIL had no absorbing state and no field for one.
+_GAIL_REWARD = re.compile(r"\breward='(positive|negative|logit)', (?=batch_size=)")
 
 
 def check_format(version: Any, path: Path) -> None:
     """Refuse a format that this release does not know."""
-    if version != FORMAT:
-        raise InputError(f"{path} has format {version}; this pgjax reads {FORMAT}, so upgrade it")
+    if version not in range(1, FORMAT + 1):
+        raise InputError(
+            f"{path} has format {version}, and this pgjax reads up to {FORMAT}; upgrade"
+        )
 
 
 def save_agent(path: str | Path, algo: Algorithm, state: Any, env: Env) -> None:
@@ -32,6 +39,7 @@ def save_agent(path: str | Path, algo: Algorithm, state: Any, env: Env) -> None:
         "format": FORMAT,
         "algorithm_settings": text.describe(algo, tables),
         "env_settings": text.describe(env, tables),
+        "stamp": stamps.stamp(algo, env),
     }
     arrays |= {f"arrays/{key}": table for key, table in tables.items()}
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +63,9 @@ def read_agent(
             raise InputError(f"{path} is not an agent that save_agent wrote")
         record = json.loads(arrays["record"].item())
     check_format(record.get("format"), Path(path))
+    unchecked = ["algo"] if algo is None else []
     algo, env = rebuild(record, lambda key: arrays[f"arrays/{key}"], algo, env)
+    stamps.check(record.get("stamp", {}), algo, env, unchecked)
     return algo, restore(arrays, algo, env), env
 
 
@@ -68,8 +78,11 @@ def rebuild(
     """The algorithm and the environment that a record describes, unless they are given."""
 
     def read(field: str, argument: str) -> Any:
+        source = record[field]
+        if "stamp" not in record:
+            source = _GAIL_REWARD.sub(r"\g<0>absorbing=False, ", source)
         try:
-            return text.parse(record[field], tables)
+            return text.parse(source, tables)
         except InputError as error:
             raise InputError(
                 f"cannot rebuild {argument}: {error}. Pass it as {argument}="

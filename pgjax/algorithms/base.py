@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax.algorithms import entry_points, registry
-from pgjax.core import schedules
+from pgjax.core import edits, schedules
 from pgjax.core.config import Config
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env, Restarting, is_traced, strong
@@ -115,7 +115,8 @@ class Algorithm(Config):
         """A fresh train state."""
         check_key(key)
         self.check_env(env)
-        return _init(self, key, env)
+        with edits.current((self, env)):
+            return _init(self, key, env)
 
     def step(self, state: Any, env: Env) -> tuple[Any, Metrics]:
         """One iteration: `collect`, then `update`."""

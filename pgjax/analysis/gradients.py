@@ -13,7 +13,7 @@ from scipy import stats
 
 from pgjax.algorithms.base import Algorithm, play_agent
 from pgjax.algorithms.neural import PolicyLearner
-from pgjax.core import checks
+from pgjax.core import checks, edits
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, fast_key
@@ -175,7 +175,8 @@ def gradient_diagnostics(
         gamma = getattr(algo, "gamma", 1.0) if gamma is None else gamma
         gradient = policy_gradient(env, algo.policy, state, gamma, objective)
         exact = np.asarray(ravel_pytree(gradient)[0], float)
-    estimates, truncated = _draw(algo, state, env, fast_key(key), samples, episodes, estimator)
+    with edits.current((algo, env), estimator):
+        estimates, truncated = _draw(algo, state, env, fast_key(key), samples, episodes, estimator)
     return GradientDiagnostics(np.asarray(estimates, float), exact, float(truncated))
 
 

@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pgjax import __version__
+from pgjax.cli.cache import use_compilation_cache
 from pgjax.core.errors import InputError
+from pgjax.experiments.failures import RunError
 
 _TRAIN_HELP = """\
 Every field of the algorithm is a flag too, and several values make a grid:
@@ -110,14 +112,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _use_compilation_cache() -> None:
-    """Set through the environment, so that the user's own JAX settings win."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "pgjax"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ.setdefault("MPLBACKEND", "Agg")
-
-
 def _import(path: Path) -> None:
     if path.suffix != ".py" or not path.is_file():
         raise InputError(f"--import needs a Python file, and {path} is not one")
@@ -135,7 +129,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     options.flags = flags
     if argv is None:
-        _use_compilation_cache()
+        use_compilation_cache()
+        os.environ.setdefault("MPLBACKEND", "Agg")
         gc.set_threshold(50_000)  # imports and tracing make many objects and little garbage
         # Schedulers send SIGTERM before they pre-empt a job; like Ctrl-C, it stores the progress.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -146,7 +141,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return importlib.import_module(f"pgjax.cli.{options.command}").run(options) or 0
     except BrokenPipeError:  # the reader, such as head, has seen enough
         return 141
-    except (InputError, OSError) as error:
+    except (InputError, OSError, RunError) as error:
         print(f"pgjax: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import uuid
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,8 @@ Arrays = dict[str, np.ndarray]
 
 # What reading a truncated, overwritten or missing archive raises.
 _READ_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, FileNotFoundError)
+# A log's header names all its metrics.
+_MAX_HEADER = 2**24
 
 
 class DamagedFile(InputError):
@@ -43,15 +46,19 @@ def atomic(path: Path, durable: bool = True, scratch: Path | None = None) -> Ite
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], **how: Any) -> None:
     """Store arrays as an `.npz` archive; `how` goes to `atomic`."""
-    with atomic(path, **how) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+    if unsafe := [name for name, array in arrays.items() if np.asarray(array).dtype.hasobject]:
+        raise InputError(f"{unsafe[0]} holds Python objects, which only pickling could store")
+    with atomic(path, **how) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Stored array in format")  # a long or Unicode header
+        np.savez(file, **arrays)
 
 
 @contextlib.contextmanager
 def open_arrays(path: Path) -> Iterator[Any]:
     """Open an `.npz` archive. Each array's checksum is verified as it is read."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        options: Any = {"allow_pickle": False, "max_header_size": _MAX_HEADER}
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, **options) as archive:
             yield archive
     except InputError:
         raise

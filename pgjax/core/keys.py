@@ -99,6 +99,20 @@ _implementation = define_prng_impl(
 sys.modules[type(_implementation).__module__].prngs[FAST] = _implementation
 
 
+def generator_trace() -> Any:
+    """The generator as a jaxpr. In a program's own trace it is only a name."""
+
+    def uses(words: jax.Array) -> Any:
+        impl = _implementation
+        return (
+            impl.split(words, (2,)),
+            impl.fold_in(words, words[0]),
+            impl.random_bits(words, 32, ()),
+        )
+
+    return jax.make_jaxpr(uses)(np.zeros(2, np.uint32))
+
+
 def is_key(value: Any) -> bool:
     """Whether the value is a typed random key, or an array of them."""
     return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)

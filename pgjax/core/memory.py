@@ -1,6 +1,9 @@
 """Refusing work that cannot fit in memory, before it is compiled."""
 
+import contextlib
 import math
+from collections.abc import Iterator
+from pathlib import Path, PurePath
 from typing import Any
 
 import jax
@@ -9,19 +12,56 @@ from rich.filesize import decimal
 
 from pgjax.core.errors import InputError
 
+HOST = object()
+
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For cgroups v2 and v1: the limit, the usage, and the usage that is only cached files.
+_FILES = (
+    ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    (
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_inactive_file", "total_active_file"),
+    ),
+)
+
 
 def tree_bytes(tree: Any) -> int:
     """The size of a pytree of arrays, or of their shapes and dtypes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def default_devices() -> list[Any]:
+    """The device or the platform that `jax.default_device` names, or else all local devices."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
 def free_bytes(device: Any = None) -> int:
-    """The memory available on a device, by default the first."""
-    device = device or jax.local_devices()[0]
-    if device.platform == "cpu":
-        return psutil.virtual_memory().available
+    """The memory available on a device, by default the first, or on the `HOST`."""
+    device = device or default_devices()[0]
+    if device is HOST or device.platform == "cpu":
+        return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
     stats = device.memory_stats()
     return stats["bytes_limit"] - stats["bytes_in_use"]
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """What each limit on this process leaves it, as containers and Slurm set them."""
+    if not _MEMBERSHIP.exists():
+        return
+    for line in _MEMBERSHIP.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, (limit, usage, cache) = _CGROUPS / controllers, _FILES[bool(controllers)]
+        own = PurePath(path.lstrip("/"))
+        for group in (mount / part for part in (own, *own.parents)):
+            # A group without a limit says "max", and a container hides the groups above it.
+            with contextlib.suppress(OSError, ValueError):
+                room = int((group / limit).read_text()) - int((group / usage).read_text())
+                stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                yield room + sum(int(stats.get(name, 0)) for name in cache)
 
 
 def require_memory(what: str, needed: int, remedy: str, device: Any = None) -> None:

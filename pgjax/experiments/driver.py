@@ -1,21 +1,24 @@
 """The sweep's main thread: it hands out jobs, stores what comes back, and reports."""
 
 import concurrent.futures
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pgjax.core.files import Arrays
 from pgjax.experiments import jobs
+from pgjax.experiments.cluster import Cluster
+from pgjax.experiments.failures import RunError
 from pgjax.experiments.jobs import Job
 from pgjax.experiments.plan import Plan, Run
 from pgjax.experiments.progress import Show
 from pgjax.experiments.store import Store, chunk_name
-from pgjax.experiments.workers import Cluster, Threads
+from pgjax.experiments.workers import Threads
 
 Callback = Callable[[dict[str, Any]], None]
 
 _POLL_SECONDS = 0.2
+_FAILURES_SHOWN = 5
 
 
 def remaining_jobs(
@@ -23,11 +26,11 @@ def remaining_jobs(
 ) -> list[Job]:
     """The jobs for those of `runs` that are not stored yet, the half-done ones first."""
     verify = set(runs if repair else ())
-    done = {run for _, stored, _ in store.logs("curves", verify) for run in stored}
+    done = {run for _, stored, _ in store.sound_logs("curves", verify) for run in stored}
     pending = dict.fromkeys(run for run in runs if run not in done)
     group_of = {setting: group for group in plan.groups for setting in group.leaves}
     resumed = []
-    for name, stored, _ in store.logs("checkpoints", verify):
+    for name, stored, _ in store.sound_logs("checkpoints", verify):
         if all(run in pending for run in stored):
             resumed.append(Job(group_of[stored[0][0]], stored, len(stored), has_checkpoint=True))
             for run in stored:
@@ -56,7 +59,7 @@ def remaining_jobs(
 
 
 class Driver:
-    """Runs jobs to their end. If interrupted, it first stores how far each one has got."""
+    """Runs jobs to their end. If anything stops it, it first stores how far each one has got."""
 
     def __init__(
         self,
@@ -69,48 +72,80 @@ class Driver:
         self._plan, self._store, self._workers = plan, store, workers
         self._seconds, self._callback = checkpoint_seconds, callback
         self._active: dict[concurrent.futures.Future[Any], Job] = {}
+        self._waiting: deque[Job] = deque()
+        self._failures: dict[Run, RunError] = {}
         self._finished_steps = self._finished_runs = 0
 
     def run(self, pending: Sequence[Job], show: Show) -> None:
-        waiting = iter(pending)
+        """Train the jobs. Runs that raise are named in a `RunError`, once the rest are stored."""
+        self._waiting += pending
         self._workers.expect(pending)
         try:
-            self._fill(waiting)
+            self._fill()
             while self._active:
                 returned, _ = concurrent.futures.wait(
                     self._active, _POLL_SECONDS, "FIRST_COMPLETED"
                 )
                 for future in returned:
-                    job, arrays = self._active.pop(future), future.result()
-                    if not self._keep(job, arrays):
-                        self._submit(job, arrays)
-                self._fill(waiting)
+                    self._receive(future)
+                self._fill()
                 for job in self._active.values():
                     self._report(job)
                 live = sum(job.reached * len(job.runs) for job in self._active.values())
                 show(self._finished_steps + live, self._finished_runs)
-        except KeyboardInterrupt:
-            self._workers.stop()
-            for future, job in self._active.items():
-                if future.done() and not future.cancelled() and not future.exception():
-                    self._callback = None
-                    self._keep(job, future.result())
-            raise
+                self._workers.poll()
         finally:
             self._workers.stop()
+            self._callback = None
+            for future, job in self._active.items():
+                if future.done() and not future.cancelled() and not future.exception():
+                    self._keep(job, future.result())
+        if self._failures:
+            raise RunError(self._failure_message()) from next(iter(self._failures.values()))
 
-    def _fill(self, waiting: Iterator[Job]) -> None:
+    def _fill(self) -> None:
         # One job in reserve for each worker hides the time spent storing; more would cost memory.
-        while len(self._active) < 2 * self._workers.count and (job := next(waiting, None)):
-            saved = None
+        while self._waiting and len(self._active) < 2 * self._workers.count:
+            job = self._waiting.popleft()
             if job.has_checkpoint:
-                saved = self._store.read("checkpoints", chunk_name(job.runs))
-                job.reached, job.reported = int(saved["reached"][0]), saved["log"].shape[1]
-            self._submit(job, saved)
+                job.saved = self._store.read("checkpoints", chunk_name(job.runs))
+                job.reached, job.reported = int(job.saved["reached"][0]), job.saved["log"].shape[1]
+            self._submit(job)
 
-    def _submit(self, job: Job, saved: Arrays | None) -> None:
+    def _submit(self, job: Job) -> None:
         inputs = job.inputs(self._plan.logging.marks(job.group.steps))
-        self._active[self._workers.submit(job, inputs, saved, self._seconds)] = job
+        self._active[self._workers.submit(job, inputs, job.saved, self._seconds)] = job
+
+    def _receive(self, future: concurrent.futures.Future[Any]) -> None:
+        job = self._active.pop(future)
+        try:
+            arrays = future.result()
+        except RunError as error:
+            return self._fail(job, error)
+        job.saved = None if self._keep(job, arrays) else arrays
+        return None if job.saved is None else self._submit(job)
+
+    def _fail(self, job: Job, error: RunError) -> None:
+        """Try a chunk's runs one by one, or record the one that raised."""
+        if len(job.runs) > 1:
+            self._waiting.extendleft(job.singles())
+        else:
+            log = jobs.failed_log(job.group.program, self._plan.logging.marks(job.group.steps))
+            self._store.save_failure(job.runs[0], log, str(error))
+            self._failures[job.runs[0]] = error
+        job.saved = None
+
+    def _failure_message(self) -> str:
+        lines = []
+        for (setting, seed), error in sorted(self._failures.items())[:_FAILURES_SHOWN]:
+            record, cause = self._plan.records[setting], str(error).strip().rpartition("\n")[2]
+            point = "".join(f", {axis}={value}" for axis, value in record["point"].items())
+            lines.append(f"  {record['algorithm']} on {record['env']}{point}, seed {seed}: {cause}")
+        kept = "Give the sweep a folder to keep the others."
+        if not self._store.is_temporary:
+            kept = f"The others are in {self._store.path}, where these count as diverged."
+        count = f"{len(self._failures):,} of the runs raised an error:"
+        return "\n".join([count, *lines, kept])
 
     def _keep(self, job: Job, arrays: Arrays | None) -> bool:
         """Store a leg's outcome, and say whether the job is finished."""

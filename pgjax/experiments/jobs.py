@@ -13,9 +13,10 @@ import numpy as np
 from pgjax.core import files
 from pgjax.core.files import Arrays
 from pgjax.core.keys import seed_words
+from pgjax.experiments.failures import RunError
 from pgjax.experiments.plan import Group, Run
 from pgjax.training.chunk import Chunk, Log
-from pgjax.training.program import Leaves, Program, stack_leaves
+from pgjax.training.program import Leaves, Program, configured, stack_leaves
 
 # Enough runs that calling a small program costs little beside running it.
 _SMALL_PROGRAM_WIDTH = 32
@@ -35,6 +36,14 @@ class Job:
     rows: list[Log] = dataclasses.field(default_factory=list)
     reported: int = 0
     """How many of the rows the user's callback has seen."""
+    saved: Arrays | None = None
+    """Where its next leg starts."""
+
+    def singles(self) -> Iterator["Job"]:
+        """A job for each of the runs, from where this one's latest leg began."""
+        for place, run in enumerate(self.runs):
+            saved = self.saved and {name: x[place : place + 1] for name, x in self.saved.items()}
+            yield Job(self.group, [run], 1, reported=self.reported, saved=saved)
 
     def inputs(self, marks: list[int]) -> "Inputs":
         padded = self.runs + self.runs[-1:] * (self.width - len(self.runs))
@@ -84,17 +93,28 @@ def train_leg(
     width = len(inputs.seeds)
     compiled = program.compiled(width, device, vectorize)
     deadline = time.monotonic() + seconds
-    leaves = jax.device_put(inputs.leaves, device)
-    if saved is None:
-        chunk = Chunk.of(program, compiled.start(leaves, seed_words(inputs.seeds)))
-    else:
-        chunk = _unpack(program, saved, width, device)
-    for _ in chunk.run(program, compiled, leaves, inputs.marks, np.zeros(width, np.int64)):
-        if watched is not None:
-            watched.reached, watched.rows = chunk.reached, list(chunk.rows)
-        if time.monotonic() > deadline or (stop is not None and stop.is_set()):
-            break
-    return _pack(chunk, inputs.count)
+    with configured(program.settings):
+        leaves = jax.device_put(inputs.leaves, device)
+        chunk = None if saved is None else _unpack(program, saved, width, device)
+        try:
+            chunk = chunk or Chunk.of(program, compiled.start(leaves, seed_words(inputs.seeds)))
+            for _ in chunk.run(program, compiled, leaves, inputs.marks, np.zeros(width, np.int64)):
+                if watched is not None:
+                    watched.reached, watched.rows = chunk.reached, list(chunk.rows)
+                if time.monotonic() > deadline or (stop is not None and stop.is_set()):
+                    break
+        except (jax.errors.JaxRuntimeError, ValueError) as error:  # a callback's comes as either
+            raise RunError(str(error)) from error
+        return _pack(chunk, inputs.count)
+
+
+def failed_log(program: Program, marks: list[int]) -> np.ndarray:
+    """The log `[1, rows]` of a run that raised: diverged throughout, and without any value."""
+    kinds = {"step": np.int64} | dict.fromkeys(program.row, np.float32) | {"diverged": bool}
+    log = np.empty((1, len(marks)), list(kinds.items()))
+    for name in kinds:
+        log[name] = {"step": marks, "diverged": True}.get(name, np.nan)
+    return log
 
 
 def _pack(chunk: Chunk, count: int) -> Arrays:

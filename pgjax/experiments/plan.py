@@ -1,19 +1,27 @@
 """Turning tasks into checked groups of runs that share a program. Nothing is compiled here."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from pgjax.core import checks, text
+from pgjax.algorithms import stamps
+from pgjax.core import checks, edits, text
 from pgjax.core.errors import InputError
 from pgjax.experiments.grid import Setting, Task, label
+from pgjax.experiments.presets import provenance
+from pgjax.ops.digests import callback_fingerprint
+from pgjax.ops.kernels import on_cpu
+from pgjax.training.budget import check_budget
 from pgjax.training.loop import Logging
-from pgjax.training.program import Leaves, Program, leaves_of, program_for, signature
+from pgjax.training.program import Leaves, Program, leaves_of, signature
+from pgjax.training.programs import program_for
 
 MAX_RUNS = 1_000_000
 MAX_SETTINGS = 100_000
@@ -21,6 +29,8 @@ MAX_PROGRAMS = 1000
 
 Run = tuple[str, int]
 """A setting's id and a seed."""
+Record = dict[str, Any]
+"""What is stored about a setting. `docs/storage.md` lists its keys."""
 
 
 @dataclasses.dataclass
@@ -40,29 +50,44 @@ class Plan:
     def __init__(self, tasks: Sequence[Task], seeds: int | Iterable[int], logging: Logging) -> None:
         self.logging, self.seeds = logging, seed_list(seeds)
         _check_size(tasks, len(self.seeds))
-        self.records: dict[str, dict[str, Any]] = {}
-        """What is stored about each setting, by its id."""
+        self.records: dict[str, Record] = {}
         self.settings: dict[str, Setting] = {}
         self.arrays: dict[str, np.ndarray] = {}
         self._groups: dict[Any, Group] = {}
         self._programs: dict[Any, Program] = {}
         self._shared: dict[str, np.ndarray] = {}
-        self._env_texts: dict[int, tuple[Any, str]] = {}
+        self._envs: dict[int, tuple[Any, str, str]] = {}
+        self._fingerprints: dict[Program, stamps.Stamp] = {}
+        self._tasks = {(task.name, task.env_name): task for task in tasks}
 
         # Every value is checked before the first, slower, trace.
         expanded = [(task, task.settings()) for task in tasks]
-        signatures = set()
-        for setting in (setting for _, settings in expanded for setting in settings):
-            setting.algo.check_env(setting.env)
-            signatures.add(signature(setting.algo, setting.env))
+        signatures = {}
+        for task, settings in expanded:
+            for setting in settings:
+                setting.algo.check_env(setting.env)
+                check_budget(setting.algo, 0, task.steps)
+                signatures[signature(setting.algo, setting.env)] = setting.algo, setting.env
+        self._examples = list(signatures.values())
         if len(signatures) > MAX_PROGRAMS:
             raise InputError(
                 f"the grid needs {len(signatures):,} compilations, and the limit is "
                 f"{MAX_PROGRAMS:,}; give its whole-number and other static fields fewer values"
             )
-        for task, settings in expanded:
-            self._check_effects(task, settings)
-            self._add(task, settings)
+        with self.running():
+            for task, settings in expanded:
+                self._check_effects(task, settings)
+                self._add(task, settings)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The context in which the plan's code is traced or run."""
+        callbacks = [x for program in self._programs.values() for x in program.callbacks]
+        with (
+            edits.current(self._examples, self.logging.metrics),
+            edits.running(callbacks, callback_fingerprint),
+        ):
+            yield
 
     @property
     def groups(self) -> list[Group]:
@@ -75,7 +100,7 @@ class Plan:
     def _program(self, setting: Setting) -> Program:
         key = signature(setting.algo, setting.env)
         if key not in self._programs:
-            self._programs[key] = program_for(setting.algo, setting.env, self.logging)
+            self._programs[key] = program_for(setting.algo, setting.env, self.logging, retrace=True)
         return self._programs[key]
 
     def _leaves(self, setting: Setting) -> Leaves:
@@ -83,11 +108,11 @@ class Plan:
         leaves = leaves_of(setting.algo, setting.env)
         return [self._shared.setdefault(text.describe(x), x) if x.ndim else x for x in leaves]
 
-    def _describe_env(self, env: Any) -> str:
-        # Describing hashes an environment's tables, so each object is described once.
-        if id(env) not in self._env_texts:
-            self._env_texts[id(env)] = env, text.describe(env, self.arrays)
-        return self._env_texts[id(env)][1]
+    def _describe_env(self, env: Any) -> tuple[str, str]:
+        """Its text, and a hash of its values. Both hash its tables, so they are made once."""
+        if id(env) not in self._envs:
+            self._envs[id(env)] = env, text.describe(env, self.arrays), stamps.values(env)
+        return self._envs[id(env)][1:]
 
     def _add(self, task: Task, settings: list[Setting]) -> None:
         # A task is known by what its grid leaves alone, so other values of its axes still fit it.
@@ -96,45 +121,73 @@ class Plan:
             for name, x in task.algo.fields().items()
             if name not in task.grid
         }
-        base = (
-            type(task.algo).__name__,
-            kept,
-            self._describe_env(task.env),
-            task.steps,
-            sorted(task.grid),
-        )
-        seen = set()
+        env = self._describe_env(task.env)[0]
+        base = type(task.algo).__name__, kept, env, task.steps, sorted(task.grid)
+        origin = provenance(task.algo, task.env, task.steps)
+        is_changed = task.grid and origin in ("tuned", "published")
+        shared = {
+            "task": _hash(task.name, task.env_name, base, None),
+            "tuned": f"{origin}, changed" if is_changed else origin,
+        }
+        labels = {axis: _labels(values) for axis, values in task.values.items()}
         for setting in settings:
             program, leaves = self._program(setting), self._leaves(setting)
-            algo, env = text.describe(setting.algo, self.arrays), self._describe_env(setting.env)
-            # Text cannot tell two versions of the user's code apart, but their traces can.
-            is_users = text.needs_user_code(algo + env) or self.logging.metrics is not None
-            code = program.digest if is_users else None
-            identity = _hash(algo, env, task.steps, code)
-            if identity in seen:
+            point = {axis: labels[axis][_identity(x)] for axis, x in setting.point.items()}
+            record = shared | self._record(task, setting) | {"point": task.chosen | point}
+            # Text cannot tell two versions of the code apart, but their traces can.
+            code = {name: x for name, x in record["code"].items() if name != "task_values"}
+            texts = record["algorithm_settings"], record["env_settings"]
+            key = _hash(texts, task.steps, code, task.name, task.env_name, self.logging.record())
+            if key in self.records:
                 raise InputError(
                     f"the grid of {task.name} holds the same setting twice: {setting.point}"
                 )
-            seen.add(identity)
-            setting_id = _hash(identity, task.name, task.env_name, self.logging.record())
-            self.settings[setting_id] = setting
-            self.records[setting_id] = {
-                "task": _hash(task.name, task.env_name, base, code),
-                "algorithm": task.name,
-                "env": task.env_name,
-                "steps": task.steps,
-                "point": task.chosen
-                | {axis: _label(task, axis, value) for axis, value in setting.point.items()},
-                "algorithm_settings": algo,
-                "env_settings": env,
-                "protocol": setting.env.protocol(),
-                "code": code,
-            }
+            self.settings[key], self.records[key] = setting, record
             arrays = tuple(id(leaf) for leaf in leaves if leaf.ndim)
             group = Group(program, setting, task.steps)
-            self._groups.setdefault((program, task.steps, arrays), group).leaves[setting_id] = (
-                leaves
-            )
+            self._groups.setdefault((program, task.steps, arrays), group).leaves[key] = leaves
+
+    def _record(self, task: Task, setting: Setting) -> Record:
+        program, (env, env_values) = self._program(setting), self._describe_env(setting.env)
+        values = stamps.values(setting.algo) + env_values
+        if program not in self._fingerprints:
+            self._fingerprints[program] = stamps.fingerprints(setting.algo, setting.env)
+        stamp = self._fingerprints[program] | {"behaviour": program.behaviour, "values": values}
+        return {
+            "algorithm": task.name,
+            "env": task.env_name,
+            "steps": task.steps,
+            "algorithm_settings": text.describe(setting.algo, self.arrays),
+            "env_settings": env,
+            "protocol": setting.env.protocol(),
+            "code": program.code
+            | {
+                "precision": _precision(program),
+                "values": values,
+                "task_values": self._describe_env(task.env)[1],
+            },
+            "stamp": stamp if any(self._fingerprints[program].values()) else {},
+        }
+
+    def record_at(self, stored: Record) -> Record | None:
+        """Today's record for a stored point of one of the tasks, if its labels can be read."""
+        task = self._tasks[stored["algorithm"], stored["env"]]
+        try:
+            point = {axis: text.parsed(stored["point"][axis]) for axis in task.grid}
+            with self.running():
+                return self._record(task, task.at(point))
+        except (InputError, KeyError):
+            return None
+
+    def rename(self, ids: Mapping[str, str]) -> None:
+        """Give some settings other ids. Their records keep the first as `identity`."""
+        for key in ids.keys() & self.records.keys():
+            self.records[key]["identity"] = key
+        tables: list[dict[str, Any]] = [self.records, self.settings]
+        for table in tables + [group.leaves for group in self.groups]:
+            renamed = {ids.get(key, key): value for key, value in table.items()}
+            table.clear()
+            table.update(renamed)
 
     def _check_effects(self, task: Task, settings: list[Setting]) -> None:
         """Refuse an axis along which neither the program nor any value that it reads changes."""
@@ -150,7 +203,7 @@ class Plan:
 
     def _alike(self, *pair: Setting) -> bool:
         first, second = programs = [self._program(setting) for setting in pair]
-        if first is not second and (first.state != second.state or first.digest != second.digest):
+        if first is not second and (first.state != second.state or first.outcome != second.outcome):
             return False
         read = [
             [x for x, used in zip(leaves_of(s.algo, s.env), p.leaves_read, strict=True) if used]
@@ -160,17 +213,23 @@ class Plan:
 
 
 def _identity(value: Any) -> Any:
-    return value if isinstance(value, int | float | str) else id(value)
+    return (type(value), repr(value)) if isinstance(value, int | float | str) else id(value)
 
 
-def _label(task: Task, axis: str, value: Any) -> Any:
-    """The value's label, numbered if another of the axis's values would get the same one."""
-    shown = label(value)
-    if isinstance(value, bool | int | float | str):
-        return shown
-    namesakes = [other for other in task.values[axis] if label(other) == shown]
-    place = next(index for index, other in enumerate(namesakes) if other is value)
-    return shown if len(namesakes) == 1 else f"{shown} #{place + 1}"
+def _labels(values: Iterable[Any]) -> dict[Any, Any]:
+    """Each value's label by its `_identity`, numbered where several would get the same one."""
+    shown = {_identity(value): label(value) for value in values}
+    objects = {key: name for key, name in shown.items() if isinstance(key, int)}
+    counts, places = Counter(objects.values()), Counter[Any]()
+    for key, name in objects.items():
+        places[name] += 1
+        shown[key] = name if counts[name] == 1 else f"{name} #{places[name]}"
+    return shown
+
+
+def _precision(program: Program) -> str:
+    settings = ", ".join(f"jax_{name}={value}" for name, value in program.settings.items())
+    return f"{settings} on a {jax.default_backend()}{'' if on_cpu() else ' in the plain forms'}"
 
 
 def _hash(*parts: Any) -> str:

@@ -1,32 +1,35 @@
-"""The folder in which a sweep keeps its results. `docs/storage.md` gives the format."""
+"""The folder in which a sweep keeps its results. `docs/storage.md` gives the format.
+
+Only files with the names that pgjax gives are read, and none is deleted unless its runs are whole
+in another.
+"""
 
 import contextlib
 import datetime
-import functools
 import hashlib
 import json
-import os
-import platform
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence, Set
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import filelock
-import jax
 import numpy as np
 
-from pgjax.algorithms.agents import FORMAT, check_format
 from pgjax.core import files
 from pgjax.core.errors import InputError
 from pgjax.core.files import Arrays, DamagedFile
+from pgjax.experiments import manifest as manifests
+from pgjax.experiments.locks import locked
+from pgjax.experiments.manifest import Manifest
+from pgjax.experiments.manifest import seeds_in as seeds_in
 from pgjax.experiments.plan import Plan, Run
 
 _MANIFEST = "experiment.json"
-_FOLDERS = ("locks", "curves", "agents", "checkpoints", "arrays")
-_PACKAGES = ("pgjax-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
+_FOLDERS = ("locks", "curves", "agents", "checkpoints", "arrays", "failures")
+_OWN_NAME = re.compile(r"[0-9a-f]{16}\.npz")
 
 
 def chunk_name(runs: Sequence[Run]) -> str:
@@ -51,77 +54,68 @@ class Store:
     def is_temporary(self) -> bool:
         return self._temporary is not None
 
-    def manifest(self) -> dict[str, Any]:
-        """The experiment's description."""
-        path = self.path / _MANIFEST
-        try:
-            manifest = json.loads(path.read_bytes())
-            version = manifest["format"]
-        except (FileNotFoundError, NotADirectoryError) as error:
-            raise InputError(
-                f"{self.path} holds no pgjax results: it has no {_MANIFEST}"
-            ) from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise DamagedFile(f"{path} is damaged; delete it and run the sweep again") from error
-        check_format(version, path)
-        return manifest
+    @property
+    def has_manifest(self) -> bool:
+        return (self.path / _MANIFEST).exists()
 
-    def merged(self, plan: Plan) -> dict[str, Any]:
+    def manifest(self) -> Manifest:
+        """The experiment's description."""
+        if not self.has_manifest:
+            raise InputError(f"{self.path} holds no pgjax results: it has no {_MANIFEST}")
+        return manifests.read(self.path / _MANIFEST)
+
+    def merged(self, plan: Plan) -> Manifest:
         """The manifest with this plan added, or `InputError` if the folder holds something else."""
-        logging = plan.logging.record()
-        manifest: dict[str, Any] = {"format": FORMAT, "logging": logging, "seeds": {}}
-        manifest |= {"settings": {}, "machines": []}
-        if (self.path / _MANIFEST).exists():
+        if self.has_manifest:
             manifest = self.manifest()
-            if difference := _difference(manifest, plan, logging):
+            if difference := manifests.difference(manifest, plan):
                 raise InputError(
                     f"{self.path} holds a different experiment ({difference}); use another folder"
                 )
-        elif self.path.exists() and not (self.path.is_dir() and self._only_own_files()):
+            return manifests.extended(manifest, plan)
+        if self.path.exists() and not (self.path.is_dir() and self._is_free()):
             raise InputError(
                 f"{self.path} exists and holds no pgjax results; choose another folder"
             )
-        manifest["settings"] |= plan.records
-        for setting in plan.records:
-            manifest["seeds"][setting] = _ranges({*seeds_in(manifest, setting), *plan.seeds})
-        return manifest
+        return manifests.extended(manifests.empty(plan), plan)
 
-    def _only_own_files(self) -> bool:
-        names = {path.name for path in self.path.iterdir() if not path.name.startswith(".")}
-        return names <= set(_FOLDERS) or names > set(_FOLDERS)
+    def _is_free(self) -> bool:
+        """Whether a folder without a manifest is empty, or is a sweep's that has lost it."""
+        if any(map(self._chunks, _FOLDERS)) or any(self.path.glob("locks/shard-*-of-*")):
+            return True
+        visible = [path for path in self.path.iterdir() if not path.name.startswith(".")]
+        return all(x.name in _FOLDERS and x.is_dir() and not any(x.glob("[!.]*")) for x in visible)
+
+    def _chunks(self, folder: str) -> list[Path]:
+        return sorted(x for x in (self.path / folder).glob("*.npz") if _OWN_NAME.fullmatch(x.name))
 
     @contextlib.contextmanager
     def running(self, plan: Plan, shard: tuple[int, int]) -> Iterator[None]:
         """Record the plan, and keep other processes from working on the same shard."""
-        self.merged(plan)
-        for folder in _FOLDERS:
-            (self.path / folder).mkdir(parents=True, exist_ok=True)
         scratch = self.path / "locks" / "shard-{}-of-{}".format(*shard)
-        own = filelock.FileLock(scratch.with_suffix(".lock"))
-        try:
-            own.acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise InputError(f"another process is running this sweep in {self.path}") from error
-        try:
-            scratch.mkdir(exist_ok=True)
+        for folder in (scratch, *(self.path / name for name in _FOLDERS)):
+            folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(locked(scratch.with_suffix(".lock"), wait=False))
+            except filelock.Timeout as error:
+                raise InputError(f"another process is running this sweep in {self.path}") from error
             for stale in scratch.glob("*.partial"):  # left by a process killed while it wrote
                 stale.unlink()
             self._writing = {"durable": not self.is_temporary, "scratch": scratch}
-            with filelock.FileLock(self.path / "locks" / "manifest.lock"):
+            with locked(self.path / "locks" / "manifest.lock", wait=True):
                 manifest = self.merged(plan)
                 for key, array in plan.arrays.items():
                     self._write("arrays", f"{key}.npz", {"array": array})
-                self._write_manifest(manifest, describe_machine())
+                self._write_manifest(manifest, manifests.describe_machine())
             yield
-        finally:
-            own.release()
 
     def note_machine(self, machine: dict[str, Any]) -> None:
         """Record a machine that trains runs, once."""
-        with filelock.FileLock(self.path / "locks" / "manifest.lock"):
+        with locked(self.path / "locks" / "manifest.lock", wait=True):
             self._write_manifest(self.manifest(), machine)
 
-    def _write_manifest(self, manifest: dict[str, Any], machine: dict[str, Any]) -> None:
+    def _write_manifest(self, manifest: Manifest, machine: dict[str, Any]) -> None:
         if not any(machine.items() <= known.items() for known in manifest["machines"]):
             manifest["machines"].append({"date": datetime.date.today().isoformat(), **machine})
         with files.atomic(self.path / _MANIFEST, **self._writing) as file:
@@ -130,16 +124,22 @@ class Store:
     def _write(self, folder: str, name: str, arrays: Arrays) -> None:
         files.write_arrays(self.path / folder / name, arrays, **self._writing)
 
+    def _write_runs(self, folder: str, runs: Sequence[Run], arrays: Arrays) -> None:
+        index = np.array(list(runs), [("setting", "S16"), ("seed", np.int64)])
+        self._write(folder, chunk_name(runs), {"runs": index, **arrays})
+
     def save(self, runs: Sequence[Run], arrays: Arrays, finished: bool) -> None:
         """Store a chunk. Its curves come last, so they exist only if its agents do."""
-        name = chunk_name(runs)
-        index = np.array(list(runs), [("setting", "S16"), ("seed", np.int64)])
         if not finished:
-            return self._write("checkpoints", name, {"runs": index, **arrays})
+            return self._write_runs("checkpoints", runs, arrays)
         states = {key: array for key, array in arrays.items() if key.startswith("state/")}
-        self._write("agents", name, {"runs": index, **states})
-        self._write("curves", name, {"runs": index, "log": arrays["log"]})
-        return self.discard_checkpoint(name)
+        self._write_runs("agents", runs, states)
+        self._write_runs("curves", runs, {"log": arrays["log"]})
+        return self.discard_checkpoint(chunk_name(runs))
+
+    def save_failure(self, run: Run, log: np.ndarray, message: str) -> None:
+        """Store the log `[1, rows]` that stands for a run that raised, until it has curves."""
+        self._write_runs("failures", [run], {"log": log, "error": np.array([message])})
 
     def discard_checkpoint(self, name: str) -> None:
         (self.path / "checkpoints" / name).unlink(missing_ok=True)
@@ -147,28 +147,37 @@ class Store:
     def read(self, folder: str, name: str) -> Arrays:
         """All the arrays of one file."""
         with files.open_arrays(self.path / folder / name) as archive:
-            return dict(archive)
+            # Format 1 stored this argument of `savez` as an array, under NumPy 2.0 and 2.1.
+            return {name: archive[name] for name in archive if name != "allow_pickle"}
 
-    def logs(
+    def logs(self, folder: str) -> Iterator[tuple[str, list[Run], Any]]:
+        """As `sound_logs`. After the "curves" come the logs of the runs that raised."""
+        yield from self.sound_logs(folder)
+        if folder == "curves":
+            yield from self.sound_logs("failures")
+
+    def sound_logs(
         self, folder: str, verify: Set[Run] = frozenset()
     ) -> Iterator[tuple[str, list[Run], Any]]:
-        """Each readable file of "curves" or "checkpoints": its name, its runs and its log.
+        """Each readable file of a folder with logs: its name, its runs and its log.
 
         A damaged file is named in a warning and passed over. A sweep gives the runs that it needs
-        as `verify`: their states are read too, and damaged files are deleted.
+        as `verify`: their states are read too, and a damaged chunk gets the suffix `.damaged`.
         """
-        for path in sorted((self.path / folder).glob("*.npz")):
+        for path in self._chunks(folder):
+            states = self.path / ("agents" if folder == "curves" else folder) / path.name
             try:
                 with files.open_arrays(path) as archive:
                     runs, log = runs_in(archive), archive["log"]
                 if not verify.isdisjoint(runs):
-                    _verify(self.path / ("agents" if folder == "curves" else folder) / path.name)
+                    _verify(states)
             except DamagedFile as error:
                 if path.exists():  # else a running sweep has just finished with it
                     outcome = "are trained again" if verify else "are left out; run the sweep again"
                     warnings.warn(f"{error}; its runs {outcome}", stacklevel=2)
-                if verify:
-                    path.unlink(missing_ok=True)
+                for part in {path, states} if verify else ():
+                    with contextlib.suppress(FileNotFoundError):
+                        part.replace(part.with_suffix(".damaged"))
             else:
                 yield path.name, runs, log
 
@@ -177,47 +186,3 @@ def _verify(path: Path) -> None:
     with files.open_arrays(path) as archive:
         if member := archive.zip.testzip():
             raise DamagedFile(f"{path} is damaged (the checksum of {member} is wrong)")
-
-
-def seeds_in(manifest: dict[str, Any], setting: str) -> list[int]:
-    """The seeds asked for with a setting."""
-    return [seed for span in manifest["seeds"].get(setting, ()) for seed in range(*span)]
-
-
-def _ranges(seeds: set[int]) -> list[list[int]]:
-    ordered = sorted(seeds)
-    starts = [seed for seed in ordered if seed - 1 not in seeds]
-    stops = [seed + 1 for seed in ordered if seed + 1 not in seeds]
-    return [list(span) for span in zip(starts, stops, strict=True)]
-
-
-def _difference(manifest: dict[str, Any], plan: Plan, logging: dict[str, Any]) -> str | None:
-    """Why the plan is not this experiment again, a part of it or a larger version of it."""
-    for name, value in logging.items():
-        if manifest["logging"][name] != value:
-            return f"its {name} is {manifest['logging'][name]}, not {value}"
-    stored, asked = manifest["settings"], plan.records
-    old_tasks, new_tasks = ({r["task"] for r in records.values()} for records in (stored, asked))
-    if stored.keys() <= asked.keys() or old_tasks <= new_tasks or new_tasks <= old_tasks:
-        return None
-    old = next(r for key, r in stored.items() if key not in asked and r["task"] not in new_tasks)
-    for new in asked.values():
-        if (new["algorithm"], new["env"]) == (old["algorithm"], old["env"]):
-            for field in ("steps", "algorithm_settings", "env_settings"):
-                for was, now in zip(*(str(r[field]).split(", ") for r in (old, new)), strict=False):
-                    if was != now:
-                        return f"{field}: it has {was}, not {now}"
-            return "its grid has other axes, or its code has changed"
-    return f"it has {old['algorithm']} on {old['env']}"
-
-
-@functools.cache
-def describe_machine() -> dict[str, Any]:
-    """The package versions and the hardware of this process."""
-    return {
-        "python": platform.python_version(),
-        "packages": {name: metadata.version(name) for name in _PACKAGES},
-        "system": f"{platform.system()} {platform.machine()}",
-        "cores": os.cpu_count(),
-        "devices": [device.device_kind for device in jax.local_devices()],
-    }

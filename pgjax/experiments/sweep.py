@@ -1,24 +1,35 @@
 """`sweep`: many seeds and settings, on every core or accelerator, or on a cluster."""
 
+import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+import signal
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 from rich.filesize import decimal
 
 from pgjax.core import checks
 from pgjax.core.errors import InputError
-from pgjax.core.memory import tree_bytes
+from pgjax.core.memory import HOST, require_memory, tree_bytes
+from pgjax.experiments import migration
+from pgjax.experiments.cluster import Cluster, connected
 from pgjax.experiments.driver import Callback, Driver, remaining_jobs
 from pgjax.experiments.grid import Task
-from pgjax.experiments.plan import Plan
+from pgjax.experiments.jobs import Job
+from pgjax.experiments.plan import Group, Plan
 from pgjax.experiments.progress import progress_bar
 from pgjax.experiments.results import Results
 from pgjax.experiments.store import Store
-from pgjax.experiments.workers import Cluster, Threads, connected
+from pgjax.experiments.workers import Threads
 from pgjax.training.chunk import one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction
+
+# A value of the log, as read, in a table, and in the copies that tables are made with.
+_BYTES_IN_MEMORY = 32
 
 
 class DryRun(NamedTuple):
@@ -91,26 +102,86 @@ def sweep(
     if shards > 1 and out is None:
         raise InputError("shards need a folder to share: give out")
     tasks = _tasks(algo, env, steps=steps, grid=grid, samples=samples, search_seed=search_seed)
-    plan = Plan(tasks, seeds, logging)
-    runs, store = plan.runs()[index::shards], Store(out)
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        raise InputError("a sweep always compiles; to debug with jit disabled, use pgjax.train")
+    plan, store = Plan(tasks, seeds, logging), Store(out)
+    with plan.running():
+        migration.adopt(plan, store, verify=not dry_run)
+    runs = plan.runs()[index::shards]
     store.merged(plan)
-
+    _require_room_for_curves(plan)
     with connected(client) as client:
         workers = Cluster(plan, client, vectorize) if client else Threads(plan, devices, vectorize)
         if dry_run:
             return _dry_run(plan, runs, store, workers)
         if store.is_temporary and not client:
             seconds = math.inf
-        with store.running(plan, (index, shards)):
+        with _stopping_on_sigterm(), plan.running(), store.running(plan, (index, shards)):
             for machine in workers.machines:
                 store.note_machine(machine)
             pending = remaining_jobs(plan, runs, store, workers)
+            _require_disk(_disk_bytes(plan, pending), store)
             total = sum(job.group.steps * len(job.runs) for job in pending)
             count = sum(len(job.runs) for job in pending)
             shown = progress and bool(pending)
             with one_thread_for_each_solve(), progress_bar(total, count, shown) as show:
                 Driver(plan, store, workers, seconds, callback).run(pending, show)
     return Results(store, plan)
+
+
+class _Terminated(BaseException):
+    """SIGTERM has arrived."""
+
+
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """Let the sweep store its progress before SIGTERM ends the process, as it then still does."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the storing
+        raise _Terminated
+
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        if signal.signal(signal.SIGTERM, signal.SIG_DFL) is signal.SIG_IGN:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def _log_values(plan: Plan, group: Group) -> int:
+    """The values in one run's log. The step count takes two."""
+    return plan.logging.rows * (len(group.program.row) + 2)
+
+
+def _curve_bytes(plan: Plan) -> int:
+    values = sum(len(group.leaves) * _log_values(plan, group) for group in plan.groups)
+    return _BYTES_IN_MEMORY * values * len(plan.seeds)
+
+
+def _require_room_for_curves(plan: Plan) -> None:
+    remedy = "lower evaluations or seeds"
+    require_memory("the table of the sweep's curves", _curve_bytes(plan), remedy, HOST)
+
+
+def _disk_bytes(plan: Plan, pending: Sequence[Job]) -> int:
+    each = {
+        id(group): tree_bytes(group.program.state) + 4 * _log_values(plan, group)
+        for group in plan.groups
+    }
+    return sum(len(job.runs) * each[id(job.group)] for job in pending)
+
+
+def _require_disk(needed: int, store: Store) -> None:
+    if needed > (free := shutil.disk_usage(store.path).free):
+        raise InputError(
+            f"the sweep's agents and curves need about {decimal(needed)} of disk, but "
+            f"{decimal(free)} is free at {store.path}; lower seeds, buffer_size or evaluations"
+        )
 
 
 def _tasks(algo: Any, env: Any, **how: Any) -> list[Task]:
@@ -155,6 +226,6 @@ def _dry_run(plan: Plan, runs: Any, store: Store, workers: Threads | Cluster) ->
         steps_left=sum(len(job.runs) * job.group.steps for job in pending),
         compilations=len({(job.group.program, job.width) for job in pending}),
         workers=workers.count,
-        memory_bytes=sum(sorted(chunk_bytes)[-workers.count :]),
-        disk_bytes=sum(len(job.runs) * tree_bytes(job.group.program.state) for job in pending),
+        memory_bytes=sum(sorted(chunk_bytes)[-workers.count :]) + _curve_bytes(plan),
+        disk_bytes=_disk_bytes(plan, pending),
     )

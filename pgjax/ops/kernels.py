@@ -6,10 +6,12 @@ that XLA puts on its own smallest loops, and it changes no result beyond roundin
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from pgjax.ops import jaxprs
@@ -37,12 +39,19 @@ _PRIMITIVES = frozenset(
 )
 
 
+plain = jax.make_user_context(os.environ.get("PGJAX_PLAIN", "0") not in ("", "0"))
+"""`with plain(True):` turns off the forms that suit a CPU, as `PGJAX_PLAIN=1` does."""
+
+
 def on_cpu() -> bool:
     """Whether code that is traced now should take the form that suits a CPU."""
-    return jax.default_backend() == "cpu"
+    is_debugged = jax.config.jax_disable_jit or jax.debug_key_reuse.value  # type: ignore
+    return jax.default_backend() == "cpu" and not plain.value and not is_debugged
 
 
 def _is_supported(equation: Any) -> bool:
+    if equation.primitive.name == "dot_general":  # XLA inlines only these
+        return all(var.aval.dtype == np.float32 for var in (*equation.invars, *equation.outvars))
     if equation.primitive.name.startswith("scatter"):  # at one place it becomes a plain write
         return equation.invars[1].aval.size == equation.invars[1].aval.shape[-1]
     return equation.primitive.name in _PRIMITIVES
@@ -51,9 +60,8 @@ def _is_supported(equation: Any) -> bool:
 def fits_one_kernel(jaxpr: Any) -> bool:
     """Whether a whole program can, and is small enough to, be one kernel."""
     return all(
-        jaxprs.multiplications(e) <= _MULTIPLICATIONS
-        if e.primitive.name == "dot_general"
-        else _is_supported(e)
+        _is_supported(e)
+        and (e.primitive.name != "dot_general" or jaxprs.multiplications(e) <= _MULTIPLICATIONS)
         for e in jaxprs.equations(jaxpr)
     )
 
@@ -70,11 +78,12 @@ def _fits_inside_a_program(jaxpr: Any) -> bool:
     for equation in jaxprs.equations(jaxpr):
         name, operands = equation.primitive.name, [var.aval for var in equation.invars]
         if _is_matrix_product(equation):
-            if equation.params["dimension_numbers"] != _ROWS_BY_MATRIX or operands[1].ndim > 2:
+            ranks = [operand.ndim for operand in operands]
+            if equation.params["dimension_numbers"] != _ROWS_BY_MATRIX or ranks != [2, 2]:
                 return False
             if operands[0].shape[0] > _FEW_ROWS and jaxprs.multiplications(equation) > _ROW_BY_ROW:
                 return False
-        elif name != "dot_general" and not _is_supported(equation):
+        if not _is_supported(equation):
             return False
         if "reduce" in name and operands[0].size > _SUMMED:
             return False
@@ -110,24 +119,26 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def call_fused(function: Callable[[], Any]) -> Any:
     """`function()`, as one kernel if it suits one and is neither batched nor differentiated."""
+    if not on_cpu():
+        return function()
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     jaxpr, inputs = jaxprs.with_explicit_inputs(closed)
     chosen: Any = functools.partial(jax.core.eval_jaxpr, jaxpr, ())
-    if on_cpu() and _fits_inside_a_program(jaxpr):
+    if _fits_inside_a_program(jaxpr):
         inlined = functools.partial(jax.core.eval_jaxpr, jaxprs.replaced(jaxpr, _row_by_row), ())
         chosen = _unless_transformed(as_one_kernel(inlined), chosen)
     return jax.tree.unflatten(jax.tree.structure(shapes), chosen(*inputs))
 
 
-def _unless_transformed(fast: Callable[..., Any], plain: Callable[..., Any]) -> Any:
-    """`fast`, for which `plain` stands in under `vmap` and differentiation."""
+def _unless_transformed(fast: Callable[..., Any], usual: Callable[..., Any]) -> Any:
+    """`fast`, for which `usual` stands in under `vmap` and differentiation."""
     unbatched = jax.custom_batching.custom_vmap(fast)
 
     @unbatched.def_vmap
     def batched(size: int, is_batched: Any, *inputs: Any) -> Any:
-        outputs = jax.vmap(plain, [0 if flag else None for flag in is_batched])(*inputs)
+        outputs = jax.vmap(usual, [0 if flag else None for flag in is_batched])(*inputs)
         return outputs, [True] * len(outputs)
 
     chosen = jax.custom_jvp(lambda *inputs: unbatched(*inputs))
-    chosen.defjvp(functools.partial(jax.jvp, plain))
+    chosen.defjvp(functools.partial(jax.jvp, usual))
     return chosen

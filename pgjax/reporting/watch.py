@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from pgjax.algorithms.base import Algorithm
-from pgjax.core import checks
+from pgjax.core import checks, edits
 from pgjax.core.env import Env
 from pgjax.core.keys import Key, fast_key
 from pgjax.envs.finite import FiniteMDP
@@ -59,7 +59,9 @@ def watch(
     paint, milliseconds = painter_for(env)
     length = min(checks.whole(1, _MAX_FRAMES)("frames", frames), env.spec.max_steps)
     key = jax.random.key(0) if key is None else key
-    views, next_obs, done, returns = jax.device_get(_record(algo, state, env, key, length, greedy))
+    with edits.current((algo, env)):
+        recorded = _record(algo, state, env, key, length, greedy)
+    views, next_obs, done, returns = jax.device_get(recorded)
     length = int(done.argmax()) + 1 if done.any() else length
     # The state after an ending is gone, so the last frame can only come from its observation.
     views = [*views[:length], *([] if _hides_cell(env) else [next_obs[length - 1]])]

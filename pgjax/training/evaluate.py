@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from pgjax.algorithms.base import Algorithm, play_agent
-from pgjax.core import checks
+from pgjax.core import checks, edits
 from pgjax.core.env import Env
 from pgjax.core.keys import Key, fast_key
 from pgjax.core.memory import require_memory, tree_bytes
@@ -20,7 +20,8 @@ def evaluate(
     Stochastic policies are sampled and value learners act greedily. `greedy` takes the mode.
     """
     algo.check_env(env)
-    return _evaluate(algo, state, env, key, checks.size("episodes", episodes), greedy)
+    with edits.current((algo, env)):
+        return _evaluate(algo, state, env, key, checks.size("episodes", episodes), greedy)
 
 
 @functools.partial(jax.jit, static_argnames=("count", "greedy"))

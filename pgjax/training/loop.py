@@ -4,7 +4,7 @@ A run is cut into segments, each of which ends in a row of the log.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
@@ -23,7 +23,9 @@ from pgjax.ops.sums import compensated_add
 from pgjax.training.evaluate import evaluate
 
 MAX_EVALUATIONS = 100_000
+MAX_METRICS = 100_000
 _ROWS_WITHOUT_EVALUATION = 10
+_RESERVED = ("", "step", "eval_return", "diverged", "seed", "setting", "row", "algorithm", "env")
 _EPISODE_MEANS = ("train_return", "episode_length")
 
 MetricsFunction = Callable[[Algorithm, Any, Env], Metrics]
@@ -51,10 +53,14 @@ class Logging:
         """The fields as results store them."""
         return vars(self) | {"metrics": self.metrics and text.brief(self.metrics)}
 
+    @property
+    def rows(self) -> int:
+        """The length of a run's log."""
+        return self.evaluations or _ROWS_WITHOUT_EVALUATION
+
     def marks(self, steps: int) -> list[int]:
         """The step counts at which the segments end."""
-        rows = self.evaluations or _ROWS_WITHOUT_EVALUATION
-        return [-(-steps * row // rows) for row in range(1, rows + 1)]
+        return [-(-steps * row // self.rows) for row in range(1, self.rows + 1)]
 
 
 class Totals(struct.PyTreeNode):
@@ -118,5 +124,14 @@ def measure(algo: Algorithm, env: Env, state: Any, totals: Totals, logging: Logg
         key = jax.random.fold_in(state.key, 0)
         score = evaluate(algo, state, env, key, logging.episodes, logging.greedy).mean()
         diverged |= ~jnp.isfinite(score)
-    row |= logging.metrics(algo, state, env) if logging.metrics else {}
+    row |= _checked(logging.metrics(algo, state, env)) if logging.metrics else {}
     return row | {"eval_return": jnp.where(diverged, jnp.nan, score), "diverged": diverged}
+
+
+def _checked(metrics: Any) -> Metrics:
+    if not isinstance(metrics, Mapping) or len(metrics) > MAX_METRICS:
+        raise InputError(f"metrics must return a dict of at most {MAX_METRICS:,} named values")
+    for name in metrics:
+        if not isinstance(name, str) or name in _RESERVED:
+            raise InputError(f"metrics cannot give a value the name {name!r}; choose another")
+    return dict(metrics)

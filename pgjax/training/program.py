@@ -1,30 +1,48 @@
 """The loop traced for one shape of run, and compiled for a chunk of such runs."""
 
-import dataclasses
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from pgjax.algorithms.base import Algorithm
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env
-from pgjax.core.keys import FAST
+from pgjax.core.keys import FAST, generator_trace
 from pgjax.core.memory import require_memory, tree_bytes
-from pgjax.ops import jaxprs
-from pgjax.ops.kernels import fits_one_kernel
+from pgjax.ops import digests, jaxprs
+from pgjax.ops.kernels import fits_one_kernel, on_cpu
 from pgjax.training import loop
-from pgjax.training.compiling import TRACING, compile_for
+from pgjax.training.compiling import compile_for, with_steady_products
 from pgjax.training.loop import Logging, Totals
 
 Leaves = list[Any]
 
 _KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 _COUNTER = Counter(*[jax.ShapeDtypeStruct((), np.uint32)] * 2)
+
+
+# JAX's settings that change numbers. Each thread has its own.
+_SETTINGS: dict[str, Any] = {
+    "enable_x64": jax.enable_x64,
+    "default_matmul_precision": jax.default_matmul_precision,
+    "threefry_partitionable": jax.threefry_partitionable,
+}
+
+
+@contextlib.contextmanager
+def configured(settings: Mapping[str, Any]) -> Iterator[None]:
+    """A context with the `settings` of a program."""
+    with contextlib.ExitStack() as stack:
+        for name, value in settings.items():
+            stack.enter_context(_SETTINGS[name](value))
+        yield
 
 
 def leaves_of(algo: Algorithm, env: Env) -> Leaves:
@@ -56,8 +74,11 @@ class Program:
         self._shapes = list(shapes)
         self._compiled: dict[Any, Compiled] = {}
         self._compiling = threading.Lock()
-        self.x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-        """Threads that work on the program must repeat this setting, which each has for itself."""
+        self._for_cpu = on_cpu()
+        self.settings = {name: setting.value for name, setting in _SETTINGS.items()}
+        """JAX's settings as they were when it was traced, for `configured`."""
+        self.behaviour: str | None = None
+        """`stamps.behaviour`, if it holds the user's code."""
         self.steps_per_second = 0.0
         """The latest speed of one chunk, from which the length of a slice is chosen."""
 
@@ -72,26 +93,27 @@ class Program:
             algo, env = structure.unflatten(leaves)
             return loop.measure(algo, env, state, totals, logging)
 
-        self._stages = Compiled(jax.jit(start), jax.jit(advance), jax.jit(measure))
+        def trace(stage: Callable[..., Any], args: Any) -> Any:
+            return jax.make_jaxpr(stage, return_shape=True)(self._shapes, *args)
+
+        # The traces are all that is kept, so the code that runs is the code that was hashed.
         algo, env = structure.unflatten(shapes)
-        self.state = jax.eval_shape(self._stages.start, self._shapes, _KEY)
+        first, self.state = trace(start, (_KEY,))
         """The shapes of one run's state."""
         self.totals = Totals.zeros(algo, self.state, env)
         self._arguments = Compiled(
             (_KEY,), (self.state, self.totals, _COUNTER), (self.state, self.totals)
         )
+        second, later = trace(advance, self._arguments.advance)
+        third, self.row = trace(measure, self._arguments.measure)
+        """The shapes of a row of the log, less its step count."""
+        self._traces, self._outputs = Compiled(first, second, third), (self.state, later, self.row)
         self._what = f"one {algo.name} run on {env.name}"
-
-    @functools.cached_property
-    def _traces(self) -> Compiled:
-        with TRACING:
-            pairs = zip(self._stages, self._arguments, strict=True)
-            return Compiled(*(stage.trace(self._shapes, *args).jaxpr for stage, args in pairs))
 
     @functools.cached_property
     def is_small(self) -> bool:
         """Whether training compiles to a single CPU kernel."""
-        return fits_one_kernel(self._traces.advance.jaxpr)
+        return self._for_cpu and fits_one_kernel(self._traces.advance.jaxpr)
 
     @functools.cached_property
     def bytes_per_run(self) -> int:
@@ -112,8 +134,7 @@ class Program:
     def _outcomes(self) -> list[tuple[Any, list[bool]]]:
         """Each stage's trace, and which of its outputs are the agent or its score."""
         state = [True] * len(jax.tree.leaves(self.state))
-        row = jax.eval_shape(self._stages.measure, self._shapes, *self._arguments.measure)
-        wanted = state, [*state, False, False], [name == "eval_return" for name in sorted(row)]
+        wanted = state, [*state, False, False], [name == "eval_return" for name in sorted(self.row)]
         return list(zip(self._traces, wanted, strict=True))
 
     @functools.cached_property
@@ -123,12 +144,28 @@ class Program:
         return np.any([inputs[: len(self._shapes)] for inputs in read], axis=0)
 
     @functools.cached_property
-    def digest(self) -> str:
+    def outcome(self) -> str:
         """Equal for programs that train and score alike, given equal values of the leaves read."""
-        return "".join(
-            jaxprs.digest(jaxprs.prune(trace.jaxpr, wanted)[0], trace.consts)
-            for trace, wanted in self._outcomes
-        )
+        pruned = []
+        for trace, wanted in self._outcomes:
+            jaxpr, _ = jaxprs.prune(trace.jaxpr, wanted)
+            pruned.append(trace.replace(jaxpr=jaxpr))
+        return digests.digest(*pruned)
+
+    @functools.cached_property
+    def code(self) -> dict[str, str]:
+        """Hashes of all that decides a run's numbers, besides its seed and its leaves."""
+        with configured(self.settings):
+            generator = generator_trace()
+        return {
+            "training": digests.digest(*self._traces[:2], generator),
+            "scoring": digests.digest(self._traces.measure, sorted(self.row)),
+        }
+
+    @functools.cached_property
+    def callbacks(self) -> list[Any]:
+        """The Python functions that it calls as it runs."""
+        return [found for trace in self._traces for found in digests.callbacks(trace.jaxpr)]
 
     def compiled(self, width: int, device: Any, vectorize: bool) -> Compiled:
         """The stages for `width` runs, which go through `vmap` or else one after another."""
@@ -139,7 +176,6 @@ class Program:
         key = width, device, vectorize
         if key not in self._compiled:
             self.require_memory(device)
-            small = [not vectorize and fits_one_kernel(trace.jaxpr) for trace in self._traces]
 
             def widened(x: Any) -> Any:
                 return jax.ShapeDtypeStruct((width, *x.shape), x.dtype)
@@ -147,16 +183,26 @@ class Program:
             def build(stage: int) -> Any:
                 leaves = [x if x.shape else widened(x) for x in self._shapes]
                 args = (leaves, *jax.tree.map(widened, self._arguments[stage]))
-                function = self._over_runs(self._stages[stage], vectorize)
-                with jax.enable_x64(self.x64):
-                    return compile_for(device, function, args, small[stage], (1,) * (stage == 1))
+                trace: Any = self._traces[stage]
+                form: Any = "cpu" if self._for_cpu and device.platform == "cpu" else "plain"
+                with configured(self.settings):
+                    if form == "cpu" and not vectorize and fits_one_kernel(trace.jaxpr):
+                        form = "kernel"
+                    elif form == "cpu":
+                        trace = with_steady_products(trace)
+                    function = self._over_runs(trace, self._outputs[stage], vectorize)
+                    return compile_for(device, function, args, form, (1,) * (stage == 1))
 
             with ThreadPoolExecutor(3) as pool:  # the slowest first
                 advance, measure, start = pool.map(build, (1, 2, 0))
             self._compiled[key] = Compiled(start, advance, measure)
         return self._compiled[key]
 
-    def _over_runs(self, stage: Callable[..., Any], vectorize: bool) -> Callable[..., Any]:
+    def _over_runs(self, trace: Any, outputs: Any, vectorize: bool) -> Callable[..., Any]:
+        def stage(*args: Any) -> Any:
+            results = jaxpr_as_fun(trace)(*jax.tree.leaves(args))
+            return jax.tree.unflatten(jax.tree.structure(outputs), results)
+
         def for_chunk(leaves: Leaves, *args: Any) -> Any:
             own = {i: leaf for i, leaf in enumerate(leaves) if not self._shapes[i].shape}
 
@@ -172,17 +218,8 @@ class Program:
 
 def signature(algo: Algorithm, env: Env) -> tuple[Any, tuple[Any, ...]]:
     """What must be equal for two runs to share a program."""
-    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves_of(algo, env))
-    return jax.tree.structure((algo, env)), shapes
-
-
-_cached_program = functools.lru_cache(maxsize=64)(Program)
-
-
-def program_for(algo: Algorithm, env: Env, logging: Logging) -> Program:
-    """The program for this run, shared with every earlier run of the same signature."""
-    algo.check_env(env)
-    # Beyond on and off, the number of evaluations is the host's affair.
-    logging = dataclasses.replace(logging, evaluations=min(logging.evaluations, 1))
-    with TRACING:
-        return _cached_program(*signature(algo, env), logging)
+    leaves, structure = jax.tree.flatten((algo, env))
+    # Python's numbers stay weakly typed, as under `jit`, so they never widen what they meet.
+    weak = (type(x) in (int, float) or getattr(x, "weak_type", False) for x in leaves)
+    pairs = zip(leaves_of(algo, env), weak, strict=True)
+    return structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=w) for x, w in pairs)

@@ -7,15 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax.algorithms.base import Algorithm
-from pgjax.core import checks
+from pgjax.core import checks, edits
 from pgjax.core.counter import Counter
-from pgjax.core.env import Env
+from pgjax.core.env import Env, is_traced
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, fast_key
+from pgjax.core.memory import default_devices
+from pgjax.core.state import TrainState
+from pgjax.envs.make import make
 from pgjax.training import loop
+from pgjax.training.budget import check_budget
 from pgjax.training.chunk import Chunk, one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction, Totals
-from pgjax.training.program import leaves_of, program_for, stack_leaves
+from pgjax.training.program import leaves_of, stack_leaves
+from pgjax.training.programs import program_for
 
 
 def train(
@@ -42,15 +47,23 @@ def train(
     if (key is None) == (state is None):
         raise InputError("give train either a key, to start a run, or state=, to continue one")
     algo.check_env(env)
+    make(env)  # tries an environment of the user's against its declarations
     logging = Logging(evaluations, episodes, greedy, metrics)
     marks = logging.marks(checks.budget("steps", steps))
-    # The sum is traced under any transformation, even one that closes over all the inputs.
-    inputs = jax.tree.leaves((algo, env, key, state, jnp.add(0, 0)))
-    if any(isinstance(x, jax.core.Tracer) for x in inputs):
-        state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
-        return _train_traced(algo, env, state, marks, logging)
+    known = isinstance(state, TrainState) and not is_traced(state) and np.ndim(state.surplus) == 0
+    check_budget(algo, int(state.steps) - int(state.surplus) if known else 0, marks[-1])
+    with edits.current((algo, env), metrics):
+        # The sum is traced under any transformation, even one that closes over all the inputs.
+        if is_traced((algo, env, key, state, jnp.add(0, 0))) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
+            return _train_traced(algo, env, state, marks, logging)
+        return _train_compiled(algo, env, key, state, marks, logging)
 
-    program, device = program_for(algo, env, logging), jax.local_devices()[0]
+
+def _train_compiled(
+    algo: Algorithm, env: Env, key: Key | None, state: Any, marks: list[int], logging: Logging
+) -> tuple[Any, dict[str, Any]]:
+    program, device = program_for(algo, env, logging), default_devices()[0]
     compiled = program.compiled(1, device, vectorize=False)
     leaves = jax.device_put(stack_leaves([leaves_of(algo, env)]), device)
     if key is not None:

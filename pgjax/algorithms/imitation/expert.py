@@ -10,7 +10,7 @@ import numpy as np
 
 from pgjax.algorithms import agents
 from pgjax.algorithms.base import Algorithm, play_agent
-from pgjax.core import checks, files
+from pgjax.core import checks, edits, files
 from pgjax.core.config import Config, Leaves
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
@@ -70,7 +70,8 @@ def record(
     step_bytes = 8 * math.prod(env.spec.observation.shape) + 64
     needed = 2 * count * env.spec.max_steps * step_bytes
     require_memory(f"recording {count:,} episodes", needed, "record fewer, or lower the time limit")
-    batch = jax.device_get(_play(algo, state, env, key, count, greedy))
+    with edits.current((algo, env)):
+        batch = jax.device_get(_play(algo, state, env, key, count, greedy))
     return Demonstrations(
         **{
             name: np.swapaxes(getattr(batch, name), 0, 1)[batch.valid.T]

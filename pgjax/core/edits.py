@@ -1,0 +1,115 @@
+"""Noticing that code was edited in a running process, so that its old traces are not used.
+
+JAX keeps a function's trace for as long as the function lives, even if a global or a helper that
+it reads has been replaced since, as happens whenever a notebook's cell is run again.
+"""
+
+import contextlib
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+
+from pgjax.core import sources
+
+_REMEMBERED = 1024
+
+_latest: dict[Any, str | None] = {}
+"""The fingerprint that each class and static value had when it was last used."""
+_before_running: dict[str, str] = {}
+_package: dict[str, list[Any]] = {}
+
+_trace_number = jax.make_user_context(0)
+_numbers = itertools.count(1)
+
+
+def traced_anew() -> Any:
+    """A context in which no earlier trace is used, of any function."""
+    return _trace_number(next(_numbers))
+
+
+def statics(tree: Any) -> list[Any]:
+    """The classes and static values of a pytree: what its traces depend on besides its leaves."""
+    found, pending = [], [jax.tree.structure(tree)]
+    while pending:
+        structure = pending.pop()
+        pending += structure.children()
+        found += _members(structure.node_data() or ())
+    return found
+
+
+def _members(values: Any) -> Iterator[Any]:
+    for value in values:
+        if type(value) in (tuple, list):
+            yield from _members(value)
+        elif not isinstance(value, str | int | float | None):
+            yield value
+
+
+def fingerprint(value: Any, read: Callable[[Any], str | None] = sources.users_fingerprint) -> Any:
+    """`read(value)`, less the changes that the code has made to itself by running."""
+    found = read(value)
+    return found and _before_running.get(found, found)
+
+
+@contextlib.contextmanager
+def running(
+    values: Iterable[Any], read: Callable[[Any], str | None] = sources.users_fingerprint
+) -> Iterator[None]:
+    """What the code changes in this context, such as a count of its calls, is not an edit."""
+    known = [(value, found) for value in values if (found := fingerprint(value, read))]
+    try:
+        yield
+    finally:
+        for value, before in known:
+            if (after := read(value)) and after != before:
+                _before_running[after] = before
+        for oldest in list(_before_running)[:-_REMEMBERED]:
+            del _before_running[oldest]
+
+
+def current(tree: Any, *functions: Any) -> Any:
+    """A context for tracing or running `tree` and `functions` as their code now stands."""
+    values = [*statics(tree), *filter(None, functions)]
+    now = {value: fingerprint(value) for value in values if _is_hashable(value)}
+    now = {value: found for value, found in now.items() if found}
+    edited = any(_latest.get(value, found) != found for value, found in now.items())
+    if _package_was_edited() | edited or len(_latest) > _REMEMBERED:
+        jax.clear_caches()
+        _latest.clear()
+    _latest.update(now)
+    return running(now)
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _package_was_edited() -> bool:
+    """Whether one of pgjax's own functions or constants has been patched or reloaded."""
+    edited = False
+    for name in [name for name in list(sys.modules) if name.startswith("pgjax.")]:
+        module = sys.modules[name]
+        if hasattr(module, "__path__") or getattr(module.__spec__, "_initializing", False):
+            continue
+        members = list(vars(module).values())
+        for member in members[:]:
+            if isinstance(member, type) and member.__module__ == name:
+                members += vars(member).values()
+        members = [
+            x.__code__ if type(x) is types.FunctionType else x
+            for x in members
+            if not isinstance(x, dict | list)  # Python adds these, for warnings and for pickling
+        ]
+        before = _package.setdefault(name, members)
+        if len(before) != len(members) or not all(map(operator.is_, before, members)):
+            edited, _package[name] = True, members
+    return edited
