@@ -2,9 +2,12 @@
 
 `memory` sets recurrent PPO against PPO on a task whose cue is gone when the answer is due.
 `playground` prints PPO's learning curve on simulated physics, and needs the playground extra.
+Each also prints what the untrained agent scores.
 """
 
 import argparse
+
+from controls import untrained
 
 import pgjax as pg
 from pgjax.envs.playground import Playground
@@ -17,17 +20,15 @@ def memory(out: str | None) -> None:
         ["recurrent-ppo", "ppo"], env, steps, 8, evaluations=1, episodes=256, out=out
     )
     print(f"{steps:,} steps; always right scores 1, and guessing 0\n{results}")
+    before = untrained(pg.preset("recurrent-ppo", env), env, range(8), 256)
+    print(f"Untrained: {before['eval_return'].mean():.2f}")
 
 
 def playground(out: str | None) -> None:
-    curves = pg.sweep(
-        "ppo",
-        Playground("CartpoleBalance", max_steps=200, action_repeat=5),
-        seeds=2,
-        evaluations=4,
-        episodes=4,
-        out=out,
-    )
+    env = Playground("CartpoleBalance", max_steps=200, action_repeat=5)
+    before = untrained(pg.preset("ppo", env), env, range(2), 16)
+    print(f"Untrained: {before['eval_return'].round().tolist()}")
+    curves = pg.sweep("ppo", env, seeds=2, evaluations=4, episodes=4, out=out)
     columns = ["seed", "step", "train_return", "eval_return"]
     print(curves.to_dataframe()[columns].to_string(index=False))
 

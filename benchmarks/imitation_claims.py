@@ -1,37 +1,77 @@
-"""Cloning, DAgger and GAIL beside the CartPole expert that taught them.
+"""Cloning, DAgger and GAIL beside the expert that taught them, and beside junk teachers.
 
-`python benchmarks/imitation_claims.py [FIRST_SEED]`. The presets were chosen on seeds from 100.
+    python benchmarks/imitation_claims.py [--seeds 8] [--first-seed 0]
+
+The claim: each closes 80% of the gap from an untrained agent to the expert. The control: with junk
+it does not. The exit status is 1 unless both are so. The settings were chosen on seeds from 100.
+The task is Pendulum, which never terminates. On CartPole and Acrobot, GAIL also succeeds with junk,
+as it is enough to avoid or to seek the ending.
 """
 
+import argparse
 import sys
 
 import jax
+import numpy as np
+from common import header, row
+from controls import untrained
 
 import pgjax as pg
+from pgjax.reproductions import kit
+
+BAR = 0.8
+STEPS = {"bc": 3000, "dagger": 10_000, "gail": 400_000}
 
 
-def main(first_seed: int) -> None:
-    env = pg.make("CartPole-v1")
+def learner(name: str, env: pg.Env) -> pg.Algorithm:
+    """The algorithm, still without a teacher."""
+    algo = pg.algorithm(name, network=pg.MLP((32, 32)), normalize_observations=True)
+    if name == "gail":
+        return algo.replace(learner=pg.preset("ppo", env, STEPS[name]))
+    return algo.replace(learning_rate=pg.LinearSchedule(1e-2, 1e-4, STEPS[name]))
+
+
+def check(env: pg.Env, seeds: range) -> bool:
     teacher = pg.preset("ppo", env)
-    state, _ = pg.train(teacher, env, jax.random.key(1000), pg.preset_steps("ppo", env))
-    shown = pg.record(teacher, state, env, jax.random.key(1), episodes=5)
-    expert_return = pg.evaluate(teacher, state, env, jax.random.key(2)).mean()
-    print(f"The expert earns {expert_return:.1f}, and showed {len(shown):,} steps.")
-
-    sources = {
-        "bc": {"demonstrations": shown},
-        "dagger": {"expert": pg.Expert.of(teacher, state, env)},
-        "gail": {"demonstrations": shown},
-    }
-    tasks = [
-        pg.Task(pg.preset(name, env).replace(**source), env, pg.preset_steps(name, env))
-        for name, source in sources.items()
-    ]
-    table = pg.sweep(tasks, seeds=range(first_seed, first_seed + 16), evaluations=1).summary()
-    print(
-        table.assign(share_of_expert=table["iqm"] / expert_return).round(3).to_string(index=False)
+    state, _ = pg.train(
+        teacher, env, jax.random.key(1000), pg.preset_steps("ppo", env), evaluations=0
     )
+    shown = pg.record(teacher, state, env, jax.random.key(1), episodes=25)
+    blank = shown.replace(obs=0 * shown.obs, action=0 * shown.action)
+    states = state, teacher.init(jax.random.key(1000), env)
+    low = untrained(teacher, env, seeds)["eval_return"].mean()
+    high = float(pg.evaluate(teacher, state, env, jax.random.key(2), 1024).mean())
+    print(f"The expert earns {high:.0f}, and an untrained agent {low:.0f}.")
+    header("Algorithm", "Steps", "From the expert", "From junk", "Claim")
+    all_hold = True
+    for name, steps in STEPS.items():
+        algo = learner(name, env)
+        if name == "dagger":
+            taught = [algo.replace(expert=pg.Expert.of(teacher, x, env)) for x in states]
+        else:
+            taught = [algo.replace(demonstrations=x) for x in (shown, blank)]
+        options = {"evaluations": 1, "episodes": 128, "progress": False}
+        results = pg.sweep(
+            dict(zip(("true", "junk"), taught, strict=True)), env, steps, seeds, **options
+        )
+        returns = np.nan_to_num(kit.curves(results, "eval_return")[..., -1], nan=low)
+        true, junk = map(pg.statistics.aggregate, returns)
+        claim = kit.above(name, low + BAR * (high - low), true, controls={"junk": junk})
+        scores = ("{:.0f} ({:.0f} to {:.0f})".format(*x) for x in (true, junk))
+        verdict = "holds" if claim.holds else "FAILS"
+        row(f"`{name}`", f"{steps:,}", *scores, verdict)
+        all_hold &= claim.holds
+    return all_hold
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    return int(not check(pg.make("Pendulum-v1"), seeds))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 0)
+    sys.exit(main())

@@ -2,7 +2,8 @@
 
 Trains each preset on seeds from 0, which tuning never uses, and prints the table. Words such as
 `dqn` or `MinAtar` choose rows. `--write` puts those rows into docs/deep-rl.md, and `--out FOLDER`
-lets an interrupted command resume. The exit status is 1 if a score misses its bar.
+lets an interrupted command resume. The exit status is 1 if a score misses its bar, or
+if an untrained agent meets it.
 """
 
 import argparse
@@ -11,11 +12,15 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from controls import untrained
+
 import pgjax as pg
 
 PAGE = Path(__file__).parents[1] / "docs" / "deep-rl.md"
 HEADER = (
-    "| Task | Algorithm | Steps | Score | Bar | Published | Its protocol |\n" + "|---" * 7 + "|"
+    "| Task | Algorithm | Steps | Score | Untrained | Bar | Published | Its protocol |\n"
+    + "|---" * 8
+    + "|"
 )
 
 
@@ -57,6 +62,11 @@ ROWS = [
 ]
 
 
+def control(row: Row) -> float:
+    """The best score of three untrained agents."""
+    return untrained(pg.preset(row.algorithm, row.env), row.env, range(3))["eval_return"].max()
+
+
 def measure(row: Row, folder: Path) -> tuple[str, bool]:
     """The row of the table, and whether it meets its bar."""
     steps = min(pg.preset_steps(row.algorithm, row.env), row.within)
@@ -69,11 +79,13 @@ def measure(row: Row, folder: Path) -> tuple[str, bool]:
         spread = ", ".join(f"{x:.1f}" for x in results.scores()["score"])
     else:
         score, spread = summary["iqm"], f"{summary['iqm_low']:.1f} to {summary['iqm_high']:.1f}"
-    met = bool(score >= row.bar and not summary["diverged"])
+    baseline = control(row)
+    met = bool(score >= row.bar > baseline and not summary["diverged"])
     diverged = f", {summary['diverged']} diverged" if summary["diverged"] else ""
     cells = (
         f"{steps / 1000:,g}k",
         f"{score:.1f} ({spread}){diverged}",
+        f"{baseline:.1f}",
         f"{row.bar}{'' if met else ', missed'}",
         row.published,
         row.protocol,

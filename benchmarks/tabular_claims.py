@@ -2,7 +2,8 @@
 
     python benchmarks/tabular_claims.py [NAME ...] [--seeds 100] [--first-seed 0]
 
-The settings were chosen on seeds from 1000 on, and on Garnets with such seeds.
+The settings were chosen on seeds from 1000 on, and on Garnets with such seeds. Each table has a
+control: an agent that has not learnt, or that does not search.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from controls import untrained
 
 import pgjax as pg
 from pgjax import exact
@@ -67,7 +69,9 @@ def passive(seeds: range) -> Any:
     steps = round(500 * exact.occupancy(world, best.policy, 1.0).sum())
     log = logs(algos, world, steps, seeds, 25, metrics=error)
     log = log.assign(trials=20 * log.row).query("trials in (20, 100, 500)")
-    return log.pivot_table("squared", "algorithm", "trials") ** 0.5
+    squared = log.pivot_table("squared", "algorithm", "trials")
+    squared.loc["untrained"] = untrained(algos["td"], world, seeds[:1], 0, error).squared[0]
+    return squared**0.5
 
 
 @claim
@@ -81,7 +85,11 @@ def exploration(seeds: range) -> Any:
         "R⁺ = 2, Nₑ = 30": {"exploration": Optimistic(2.0, 30)},
     }
     algos = {name: pg.algorithm("adp", gamma=1.0, **way) for name, way in ways.items()}
-    loss = logs(algos, "four-by-three", 5000, seeds).groupby("algorithm").policy_loss
+    before = untrained(algos["greedy"], "four-by-three", seeds, 0, exact.metrics)
+    log = pd.concat(
+        [logs(algos, "four-by-three", 5000, seeds), before.assign(algorithm="untrained")]
+    )
+    loss = log.groupby("algorithm").policy_loss
     return loss.agg(["mean", "median", "max", ("stuck", lambda x: (x > 0.05).mean())])
 
 
@@ -93,6 +101,7 @@ def control(seeds: range, only: str = "") -> Any:
     tabular = {"learning_rate": rate, "epsilon": fading}
     linear = {"learning_rate": decaying, "epsilon": fading}
     settings = {
+        "q-learning, untrained": (0, tabular),
         "q-learning": (300_000, tabular),
         "q-learning, softmax": (300_000, {"learning_rate": rate, "exploration": Softmax(2.0)}),
         "q-learning, optimistic": (
@@ -122,7 +131,10 @@ def control(seeds: range, only: str = "") -> Any:
         actor = algo.replace(simulations=1000, depth=20) if "simulations" in fields else algo
         shares = []
         for seed, mdp in zip(seeds, mdps, strict=True):
-            state, _ = pg.train(algo, mdp, jax.random.key(seed), steps, evaluations=0)
+            key = jax.random.key(seed)
+            state = (
+                pg.train(algo, mdp, key, steps, evaluations=0)[0] if steps else algo.init(key, mdp)
+            )
             best = exact.solve_average(mdp) if is_average else exact.solve(mdp, 0.9)
             top, learned, random = (
                 exact.evaluate_average(mdp, x).gain
@@ -139,10 +151,12 @@ def control(seeds: range, only: str = "") -> Any:
 def mcts(seeds: range) -> Any:
     """A new Garnet a seed, γ = 0.9, two states of each: how often the best action is chosen."""
     rows, mdps = {}, [pg.make("garnet", seed=seed) for seed in seeds]
+    solutions = [exact.solve(mdp, 0.9) for mdp in mdps]
+    guessing = np.array([best.values[:2, None] - best.q_values[:2] for best in solutions])
+    rows["a random action"] = {"best": np.mean(guessing < 1e-9), "regret": guessing.mean()}
     for simulations in (8, 64, 512, 4096, 16384):
         algo, regrets = pg.algorithm("mcts", gamma=0.9, simulations=simulations, depth=30), []
-        for seed, mdp in zip(seeds, mdps, strict=True):
-            best = exact.solve(mdp, 0.9)
+        for seed, mdp, best in zip(seeds, mdps, solutions, strict=True):
             state = algo.init(jax.random.key(seed), mdp)
             chosen = decisions(algo, state, 2).argmax(-1)
             regrets += list(best.values[:2] - best.q_values[[0, 1], chosen])
@@ -165,7 +179,9 @@ def presets(seeds: range) -> Any:
             }
             log = pg.sweep(name, env, seeds=seeds[:20], progress=False, **options).to_dataframe()
             columns = ["train_return", "eval_return", "policy_loss", "value_error", "diverged"]
-            rows[name, env] = log.reindex(columns=columns).astype(float).mean()
+            before = untrained(pg.preset(name, env), env, seeds[:2], 4, options["metrics"])
+            after, before = (x.reindex(columns=columns).astype(float).mean() for x in (log, before))
+            rows[name, env] = pd.concat([after, before[columns[1:4]].add_prefix("untrained_")])
     return pd.DataFrame(rows).T
 
 
