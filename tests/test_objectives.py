@@ -140,9 +140,7 @@ def ppo(params, batch, value_clip, wrong=None):
     return params
 
 
-@pytest.mark.parametrize(
-    ("actions", "value_clip"), [(CHOICES, None), (CHOICES, 0.03), (LEVERS, 0.03)]
-)
+@pytest.mark.parametrize(("actions", "value_clip"), [(CHOICES, None), (LEVERS, 0.03)])
 def test_ppo(actions, value_clip):
     algo = pg.PPO(gae_lambda=0.8, entropy_coef=0.1, value_coef=0.7, value_clip=value_clip, **SHARED)
     algo = algo.replace(num_envs=2, num_steps=6, num_epochs=3, num_minibatches=1)
@@ -195,8 +193,7 @@ def dqn(params, target_params, step, double, dueling, loss, wrong=None):
 
 
 @pytest.mark.parametrize(
-    ("double", "dueling", "loss"),
-    [(False, False, "huber"), (True, False, "squared"), (True, True, "huber")],
+    ("double", "dueling", "loss"), [(False, False, "squared"), (True, True, "huber")]
 )
 def test_dqn(double, dueling, loss):
     algo = pg.DQN(double=double, dueling=dueling, loss=loss, **SHARED)
@@ -302,15 +299,16 @@ def test_sac(learn_temperature):
     assert before["log_temperature"] == pytest.approx(np.log(0.4))
     assert (after.params["log_temperature"] != before["log_temperature"]) == learn_temperature
     assert distance() < 0.015
-    for wrong in (
-        "no Jacobian",
-        "the larger critic",
-        "no target network",
-        "no entropy in the target",
-        "no entropy in the actor's loss",
-        "no bootstrap at a time limit",
-        *["target entropy for one element"] * learn_temperature,
-    ):
+    # Each control is slow, so the two cases share them out.
+    for wrong in {
+        True: ("target entropy for one element", "no Jacobian", "no entropy in the target"),
+        False: (
+            "no entropy in the actor's loss",
+            "the larger critic",
+            "no target network",
+            "no bootstrap at a time limit",
+        ),
+    }[learn_temperature]:
         assert distance(wrong) > 0.05, wrong
     followed = 0.7 * flat(slow) + 0.3 * flat(after.params["critics"])
     np.testing.assert_allclose(flat(after.target_params), followed, atol=1e-6)

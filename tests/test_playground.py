@@ -1,6 +1,7 @@
 """The MuJoCo Playground adapter. Most of these tests need its extra."""
 
 import importlib.util
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,8 @@ def test_an_unknown_task_is_refused():
         Playground("CheetaRun")
 
 
-@pytest.mark.skipif(INSTALLED, reason="the playground extra is installed")
-def test_a_missing_extra_is_named():
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco_playground", None)
     with pytest.raises(pg.InputError, match="playground extra"):
         Playground("CheetahRun")
 

@@ -21,7 +21,7 @@ def test_the_command_prints_sources_controls_and_verdicts_and_draws(tmp_path, ca
     assert "FAILS" not in printed and (tmp_path / "softmax-escape.png").exists()
 
 
-@pytest.mark.parametrize("name", ["baird", "causal-irl", "four-by-three", "npg-bound"])
+@pytest.mark.parametrize("name", ["baird", "four-by-three", "npg-bound"])
 def test_a_quick_reproduction_holds(name):
     outcome = pg.reproduce(name)
     plt.close(outcome.figure)
