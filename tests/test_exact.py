@@ -269,3 +269,69 @@ def test_metrics_without_discount():
     assert scores(corridor, [LEFT, RIGHT, RIGHT, UP])["policy_loss"] == pytest.approx(0)
     loss = scores(pg.make("access-control"), [1] * 44)["policy_loss"]
     assert loss == pytest.approx(2.747642 - 2.181413, abs=1e-5)
+
+
+def with_a_sink(mdp, penalty):
+    """One more action, which leads to one more state that pays `penalty` for ever."""
+    states, _, width = mdp.successors.shape
+
+    def grown(table, fill):
+        return np.pad(table, ((0, 1), (0, 1), (0, 0)), constant_values=fill)
+
+    payoffs = grown(mdp.payoffs, 0)
+    payoffs[states] = penalty
+    return pg.FiniteMDP(
+        grown(mdp.probabilities, 1 / width),
+        payoffs,
+        np.append(mdp.start, 0),
+        np.append(mdp.terminal, False),
+        successors=grown(mdp.successors, states),
+    )
+
+
+SOLVERS = {
+    "solve": lambda mdp, unit=1: exact.solve(mdp, 0.95),
+    "value_iteration": lambda mdp, unit=1: exact.value_iteration(mdp, 0.95),
+    "soft": lambda mdp, unit=1: exact.soft_value_iteration(mdp, 0.95, 0.1 * unit),
+    "average": lambda mdp, unit=1: exact.solve_average(mdp),
+}
+
+
+@pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
+def test_an_avoidable_penalty_and_the_rewards_unit_change_nothing(solver):
+    small = [random_mdp(seed, ends=seed % 2)[0] for seed in range(8)]
+    for mdp in (*small, pg.make("garnet", states=1500)):
+        plain = solver(mdp)
+        for penalty in (-1e10, -1e30):
+            found = solver(with_a_sink(mdp, penalty))
+            assert found.converged
+            np.testing.assert_allclose(found.values[:-1], plain.values, 1e-8, 1e-9)
+            assert (found.policy[:-1] == plain.policy)[~mdp.terminal].all()
+        tiny = solver(mdp.replace(rewards=1e-20 * mdp.payoffs, successors=mdp.successors), 1e-20)
+        np.testing.assert_allclose(1e20 * tiny.values, plain.values, 1e-8, 1e-9)
+
+
+def test_a_rare_huge_penalty_leaves_the_other_differential_values_exact():
+    # State 0 is entered once in 1e12 steps and costs 1e12; states 1 and 2 alternate and pay 0, 4.
+    moves = np.array([[0, 1, 0], [1e-12, 0, 1 - 1e-12], [0, 1, 0]])[:, None]
+    found = exact.evaluate_average(pg.FiniteMDP(moves, [[-1e12], [0], [4]]), [0, 0, 0])
+    assert found.gain == pytest.approx(1.5, abs=1e-9)
+    assert found.values[2] - found.values[1] == pytest.approx(2.5, abs=1e-9)
+
+
+def test_a_large_chain_that_mixes_well_is_never_factored(monkeypatch):
+    monkeypatch.setattr("pgjax.exact.linear.System._factors", None)
+    mdp = pg.make("garnet", states=20_000)
+    best = exact.solve(mdp, 0.99)
+    ahead = (mdp.probabilities * best.values[mdp.successors]).sum(-1)
+    np.testing.assert_allclose((mdp.rewards + 0.99 * ahead).max(-1), best.values, 1e-11)
+    assert exact.solve_average(mdp).gain == pytest.approx(0.01 * best.values.mean(), rel=0.01)
+
+
+def test_a_large_maze_takes_few_iterations_and_keeps_its_tiny_values():
+    rows = ["S" + "." * 79] + ["." * 80] * 78 + ["." * 79 + "G"]
+    assert exact.solve(gridworld(rows), 0.5).values[0] == pytest.approx(0.5**157, rel=1e-12, abs=0)
+    maze = gridworld(rows, slip=0.2, step_reward=-0.01)
+    best = exact.solve(maze, 0.99)
+    assert best.iterations <= 6
+    np.testing.assert_allclose(best.values, exact.value_iteration(maze, 0.99).values, atol=1e-9)

@@ -13,8 +13,12 @@ from scipy.sparse import csgraph
 from pgjax.core import checks
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact import chains
-from pgjax.exact.chains import Chain, Model, Tables, as_probs, near_best, solve_linear, unknown
+from pgjax.exact.chains import Chain, Model, Tables, as_probs, near_best, unknown
+from pgjax.exact.linear import System
 from pgjax.ops.host import on_host
+
+# Visits under this chance of stopping show which states are common.
+_LEAK = 1e-8
 
 
 class AverageValues(NamedTuple):
@@ -72,19 +76,33 @@ def solve_average(mdp: FiniteMDP, max_iterations: int = 10_000) -> AverageSoluti
 
 def iterate_average_policies(model: Model, limit: int = 10_000) -> AverageSolution:
     """Improve the gain where that is possible, and otherwise the differential values."""
-    scale = np.abs(model.rewards).max()
+
+    # Sweeps are not sure to help with several recurrent classes, so they end after a while.
+    shortcuts = iter(range(50 if model.shape[0] > chains.LARGE else 0))
 
     def improve(current: Any) -> tuple[Any, bool]:
         actions = current[0]
-        found, gains = average_values(model, model.take(actions))
-        best = near_best(gains, scale)
+        chain = model.take(actions)
+        long_run = _LongRun(chain, model.start)
+        found, gains = _values(model, long_run, chain.rewards)
+        taken_sizes = model.reward_sizes[np.arange(len(actions)), actions]
+        gain_sizes, value_sizes = (
+            _ahead(model, x) for x in long_run.sizes(taken_sizes, found.values)
+        )
+        best = near_best(gains, gain_sizes)
         better = chains.improved(actions, best)
         if np.array_equal(better, actions):
-            best = near_best(np.where(best, found.q_values, -np.inf), scale)
-            better = chains.improved(actions, best)
+            sizes = model.reward_sizes + gain_sizes + value_sizes
+            q_values = np.where(best, found.q_values, -np.inf)
+            better = chains.improved(actions, near_best(q_values, sizes))
+            if not np.array_equal(better, actions) and next(shortcuts, None) is not None:
+                excess = np.where(best, model.rewards - gains, -np.inf)
+                for _ in range(chains.SWEEPS):
+                    q_values = excess + _ahead(model, chains.row_max(q_values))
+                better = chains.improved(better, near_best(q_values, sizes))
         return (better, found), np.array_equal(better, actions)
 
-    first = model.rewards.argmax(-1), None
+    first = model.toward_ending(near_best(model.rewards, model.reward_sizes))[0], None
     (actions, found), count, converged = chains.iterate("policy iteration", improve, first, limit)
     policy = actions.astype(np.int32), np.eye(model.shape[1])[actions]
     return AverageSolution(found.gain, found.values, found.q_values, *policy, converged, count)
@@ -92,12 +110,31 @@ def iterate_average_policies(model: Model, limit: int = 10_000) -> AverageSoluti
 
 def average_values(model: Model, chain: Chain) -> tuple[AverageValues, np.ndarray]:
     """The chain's values, and the gain `[S, A]` that follows each action."""
-    gains, values = _LongRun(chain, model.start).gains_and_values(chain.rewards)
-    gains_ahead, values_ahead = (
-        model.ahead(x) + model.endings * (model.start @ x) for x in (gains, values)
-    )
-    q_values = model.rewards - gains_ahead + values_ahead
+    return _values(model, _LongRun(chain, model.start), chain.rewards)
+
+
+def _values(
+    model: Model, long_run: "_LongRun", rewards: np.ndarray
+) -> tuple[AverageValues, np.ndarray]:
+    gains, values = long_run.gains_and_values(rewards)
+    gains_ahead = _ahead(model, gains)
+    q_values = model.rewards - gains_ahead + _ahead(model, values)
     return AverageValues(model.start @ gains, values, q_values), gains_ahead
+
+
+def _ahead(model: Model, values: np.ndarray) -> np.ndarray:
+    return model.ahead(values) + model.endings * (model.start @ values)
+
+
+def _rough_visits(generator: Any) -> np.ndarray:
+    """Larger for the states that a chain visits more often."""
+    visits = np.ones(generator.shape[0])
+    if not System(generator).would_fill:
+        leaking = generator.T + _LEAK * sparse.identity(len(visits))
+        return System(leaking, factored=True).solve(visits)
+    for _ in range(chains.SWEEPS):  # such a chain mixes fast
+        visits -= visits @ generator / 2
+    return visits
 
 
 def _unknown_values(mdp: Tables) -> AverageValues:
@@ -113,24 +150,29 @@ class _LongRun:
         labels = csgraph.connected_components(moves, connection="strong")[1]
         here, there = (labels[states] for states in moves.nonzero())
         self.start, self.recurs = start, ~np.isin(labels, here[here != there])
-        _, self.heads, self.classes = np.unique(labels[self.recurs], True, True)
+        self.classes = np.unique(labels[self.recurs], return_inverse=True)[1]
 
-        # Each class's equations are singular, so one column of each gives way to a column of ones.
-        count = len(self.classes)
         generator = sparse.identity(len(start), format="csr") - moves
-        kept = sparse.diags(1.0 * ~np.isin(np.arange(count), self.heads))
-        ones = (np.ones(count), (np.arange(count), self.heads[self.classes]))
         within = generator[self.recurs][:, self.recurs]
-        self.bordered = within @ kept + sparse.csr_matrix(ones, (count, count))
-        self.shares = np.maximum(solve_linear(self.bordered.T, 1 - kept.diagonal()), 0)
-        self.passing = generator[~self.recurs][:, ~self.recurs]
+
+        # Each class's equations are singular, so one state of each is left out as a reference.
+        # It must be a common one, as the rounding grows with the time that a return to it takes.
+        count = len(self.classes)
+        order = np.lexsort((-_rough_visits(within), self.classes))
+        self.others = ~np.isin(np.arange(count), order[np.unique(self.classes[order], True)[1]])
+        self.returning = System(within[self.others][:, self.others])
+        leaving = -(within[:, self.others].T @ (1.0 * ~self.others))
+        visits = np.ones(count)
+        visits[self.others] = np.maximum(self.returning.transposed().solve(leaving), 0)
+        self.shares = visits / self._class_total(visits)
+        self.passing = System(generator[~self.recurs][:, ~self.recurs])
         self.arriving = moves[~self.recurs][:, self.recurs]
 
     def from_start(self) -> np.ndarray:
         """The limit of the mean of the state's distributions."""
         arrivals = self.start[self.recurs]
         if not self.recurs.all():
-            visits = solve_linear(self.passing.T, self.start[~self.recurs])
+            visits = self.passing.transposed().solve(self.start[~self.recurs])
             arrivals = arrivals + self.arriving.T @ visits
         shares = np.zeros_like(self.start)
         shares[self.recurs] = self.shares * self._class_total(arrivals)
@@ -139,15 +181,27 @@ class _LongRun:
     def gains_and_values(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each state's gain and differential value."""
         gains, values = np.zeros((2, len(rewards)))
-        relative = solve_linear(self.bordered, rewards[self.recurs])
-        gains[self.recurs] = relative[self.heads[self.classes]]
-        relative[self.heads] = 0
+        gains[self.recurs] = self._class_total(self.shares * rewards[self.recurs])
+        relative = np.zeros(len(self.classes))
+        relative[self.others] = self.returning.solve((rewards - gains)[self.recurs][self.others])
         values[self.recurs] = relative - self._class_total(self.shares * relative)
         if (passes := ~self.recurs).any():
-            gains[passes] = solve_linear(self.passing, self.arriving @ gains[self.recurs])
+            gains[passes] = self.passing.solve(self.arriving @ gains[self.recurs])
             excess = (rewards - gains)[passes] + self.arriving @ values[self.recurs]
-            values[passes] = solve_linear(self.passing, excess)
+            values[passes] = self.passing.solve(excess)
         return gains, values
+
+    def sizes(self, reward_sizes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How large the terms are that add up to each state's gain, and to its value."""
+        gains, sizes = np.zeros((2, len(values)))
+        gains[self.recurs] = self._class_total(self.shares * reward_sizes[self.recurs])
+        own = np.abs(values[self.recurs])
+        sizes[self.recurs] = own + self._class_total(self.shares * own)
+        if (passes := ~self.recurs).any():
+            gains[passes] = self.passing.solve(self.arriving @ gains[self.recurs])
+            terms = (reward_sizes + gains)[passes] + self.arriving @ sizes[self.recurs]
+            sizes[passes] = self.passing.solve(terms)
+        return gains, sizes
 
     def _class_total(self, amounts: np.ndarray) -> np.ndarray:
         return np.bincount(self.classes, amounts)[self.classes]

@@ -1,5 +1,6 @@
 """The sparse linear algebra and graph searches under the exact solvers, in NumPy's float64."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,17 +8,17 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph, linalg
+from scipy.sparse import csgraph
 
 from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
+from pgjax.exact.linear import System
 from pgjax.ops.host import is_traced
 
-_ALWAYS_FACTORED = 1000
-# Differences below this share of the largest value are taken for rounding.
-_TIE = 1e-11
+# In a large maze a change of policy spreads a few cells an iteration, unless sweeps carry it on.
+LARGE, SWEEPS = 5000, 100
 
 
 class Tables(NamedTuple):
@@ -50,6 +51,7 @@ class Model:
         probs = mdp.probabilities / mdp.probabilities.sum(-1, keepdims=True)
         ends = mdp.terminal[mdp.successors]
         self.rewards, self.endings = (probs * mdp.payoffs).sum(-1), (probs * ends).sum(-1)
+        self.reward_sizes = (probs * np.abs(mdp.payoffs)).sum(-1)
         self.moves = _rows(probs * ~ends, mdp.successors, self.shape[0])
 
     def ahead(self, values: np.ndarray) -> np.ndarray:
@@ -59,6 +61,11 @@ class Model:
     def backup(self, values: np.ndarray, gamma: Any) -> np.ndarray:
         """Q = R + γ P V."""
         return self.rewards + gamma * self.ahead(values)
+
+    def best(self, values: np.ndarray, sizes: np.ndarray, gamma: Any) -> np.ndarray:
+        """The mask `[S, A]` of greedy actions. `sizes` are what each value's terms add up to."""
+        q_sizes = self.reward_sizes + gamma * self.ahead(sizes)
+        return near_best(self.backup(values, gamma), q_sizes, gamma)
 
     def follow(self, probs: np.ndarray) -> "Chain":
         """The Markov chain of the policy `probs [S, A]`."""
@@ -95,13 +102,17 @@ class Chain(NamedTuple):
 
     def accumulate(self, amounts: np.ndarray, gamma: Any, forward: bool = False) -> np.ndarray:
         """Σ_t (γP)^t amounts or, going `forward` in time, the same with Pᵀ."""
+        return self.system(gamma, forward).solve(amounts)
+
+    def system(self, gamma: Any, forward: bool = False, factored: bool = False) -> System:
+        """The equations that `accumulate` solves."""
         if gamma == 1 and (endless := self.endless).any():
             raise InputError(
                 f"with gamma=1 the policy must end, but from state {endless.argmax()} it never "
                 "does; lower gamma, give a horizon, or use the average reward"
             )
-        matrix = sparse.identity(len(amounts)) - float(gamma) * self.moves
-        return solve_linear(matrix.T if forward else matrix, amounts)
+        matrix = sparse.identity(len(self.rewards)) - float(gamma) * self.moves
+        return System(matrix.T if forward else matrix, factored=factored)
 
 
 def _rows(values: np.ndarray, columns: np.ndarray, width: int) -> Any:
@@ -120,24 +131,18 @@ def distances(graph: Any, sources: np.ndarray) -> np.ndarray:
     return csgraph.dijkstra(graph, indices=sources.nonzero()[0], unweighted=True, min_only=True)
 
 
-def solve_linear(matrix: Any, amounts: np.ndarray) -> np.ndarray:
-    """x with `matrix` x = `amounts`.
+def row_max(q_values: np.ndarray) -> np.ndarray:
+    """`max(-1)`, which NumPy computes slowly along a short axis."""
+    return q_values.max(-1) if q_values.shape[1] > 16 else functools.reduce(np.maximum, q_values.T)
 
-    A large chain that mixes well would fill its LU factors, but needs only a few Krylov steps.
-    One that mixes slowly, such as a grid, has sparse factors.
+
+def near_best(q_values: np.ndarray, sizes: np.ndarray, gamma: Any = 1.0) -> np.ndarray:
+    """The mask `[S, A]` of the actions that are best, up to the rounding of each one's own sum.
+
+    `sizes [S, A]` are those sums with every term made positive. Rounding grows with the horizon.
     """
-    if len(amounts) > _ALWAYS_FACTORED:
-        with np.errstate(all="ignore"):
-            guess = linalg.bicgstab(matrix, amounts, rtol=1e-15, maxiter=300)[0]
-            if np.abs(matrix @ guess - amounts).max() <= 1e-14 * np.abs(guess).max() < np.inf:
-                return guess
-    return linalg.splu(sparse.csc_matrix(matrix)).solve(amounts)
-
-
-def near_best(q_values: np.ndarray, scale: Any = 0.0) -> np.ndarray:
-    """The mask `[S, A]` of the actions that are best, up to rounding."""
-    best = q_values.max(-1, keepdims=True)
-    return q_values >= best - _TIE * max(np.abs(best).max(), scale)
+    slack = 1e-14 / np.clip(1 - gamma, 1e-3, 0.1) * sizes + 1e-300
+    return q_values + slack >= (q_values - slack).max(-1, keepdims=True)
 
 
 def improved(actions: np.ndarray, best: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ from scipy import special
 from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.envs.finite import FiniteMDP
-from pgjax.exact.chains import Model, Tables, improved, iterate, near_best, scalar, unknown
+from pgjax.exact import chains
+from pgjax.exact.chains import Model, Tables, improved, iterate, scalar, unknown
 from pgjax.ops.host import on_host
 
 
@@ -41,7 +42,10 @@ solve = policy_iteration
 def value_iteration(
     mdp: FiniteMDP, gamma: Any, tolerance: float = 1e-12, max_iterations: int = 100_000
 ) -> Solution:
-    """V ← max_a (R + γ P V) from V = 0, until no value moves by `tolerance` · max(1, |V|)."""
+    """V ← max_a (R + γ P V) from V = 0, until no value moves by `tolerance` times its size.
+
+    A value counts as no smaller than the least reward that is not zero, or than 1 if that is less.
+    """
     tolerance = scalar("tolerance", tolerance, checks.non_negative)
     return _solved(_iterate_values, mdp, gamma, max_iterations, tolerance)
 
@@ -78,7 +82,10 @@ def _solved(
 def iterate_policies(model: Model, gamma: Any, limit: int = 10_000) -> Solution:
     """Policy iteration on the host."""
 
+    factored = False
+
     def improve(current: Any) -> tuple[Any, bool]:
+        nonlocal factored
         actions = current[0]
         chain = model.take(actions)
         if gamma == 1 and (endless := chain.endless).any():
@@ -86,9 +93,15 @@ def iterate_policies(model: Model, gamma: Any, limit: int = 10_000) -> Solution:
                 f"with gamma=1 the return is unbounded: from state {endless.argmax()}, action "
                 f"{actions[endless.argmax()]} starts a loop that earns for ever; lower gamma"
             )
-        values = chain.accumulate(chain.rewards, gamma)
-        better = improved(actions, near_best(model.backup(values, gamma)))
-        return (better, values), np.array_equal(better, actions)
+        system = chain.system(gamma, factored=factored)
+        values = system.solve(chain.rewards)
+        sizes = system.solve(model.reward_sizes[np.arange(len(actions)), actions])
+        better, factored = improved(actions, model.best(values, sizes, gamma)), system.factored
+        if np.array_equal(better, actions):
+            return (actions, values), True
+        if factored and len(actions) > chains.LARGE:
+            better = _looking_ahead(model, better, values, sizes, gamma)
+        return (better, values), False
 
     first = _ending_policy(model, gamma), None
     (actions, values), count, converged = iterate("policy iteration", improve, first, limit)
@@ -97,24 +110,36 @@ def iterate_policies(model: Model, gamma: Any, limit: int = 10_000) -> Solution:
     return Solution(values, q_values, actions.astype(np.int32), probs, converged, count)
 
 
+def _looking_ahead(
+    model: Model, better: np.ndarray, values: np.ndarray, sizes: np.ndarray, gamma: Any
+) -> np.ndarray:
+    """The greedy policy after some sweeps from a policy's values, which is no worse than it."""
+    for _ in range(chains.SWEEPS):
+        values = chains.row_max(model.backup(values, gamma))
+    further = improved(better, model.best(values, np.maximum(sizes, np.abs(values)), gamma))
+    return better if gamma == 1 and model.take(further).endless.any() else further
+
+
 def _iterate_values(
     model: Model, gamma: Any, limit: int, tolerance: Any, temperature: Any = None
 ) -> Solution:
     _ending_policy(model, gamma)
+    least = np.min(model.reward_sizes, where=model.reward_sizes > 0, initial=1.0)
+    least = least if temperature is None else min(least, temperature)
 
     def sweep(values: np.ndarray) -> tuple[np.ndarray, bool]:
         q_values = model.backup(values, gamma)
-        new = q_values.max(-1)
+        new = chains.row_max(q_values)
         if temperature is not None:
             spread = np.exp((q_values - new[:, None]) / temperature).sum(-1)
             new = (new + temperature * np.log(spread)) * ~model.terminal
-        return new, np.abs(new - values).max() <= tolerance * max(1, np.abs(new).max())
+        return new, (np.abs(new - values) <= tolerance * np.maximum(least, np.abs(new))).all()
 
     values, count, converged = iterate("value iteration", sweep, np.zeros(model.shape[0]), limit)
     q_values = model.backup(values, gamma)
     if temperature is None:
         # With gamma=1, standing still can tie with the way to the goal.
-        actions = model.toward_ending(near_best(q_values))[0]
+        actions = model.toward_ending(model.best(values, np.abs(values), gamma))[0]
         probs = np.eye(model.shape[1])[actions]
     else:
         actions, probs = q_values.argmax(-1), special.softmax(q_values / temperature, -1)
