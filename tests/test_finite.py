@@ -276,3 +276,34 @@ def test_the_plot_points_where_the_policy_goes():
         plot_grid(pg.make("garnet"))
     with pytest.raises(pg.InputError, match="values has shape"):
         plot_grid(lake, best.q_values)
+
+
+def test_gymnasium_wrappers_and_subclasses_are_kept_or_refused():
+    lake = gymnasium.make("FrozenLake-v1", is_slippery=False)
+    counted = gymnasium.wrappers.RecordEpisodeStatistics(lake)
+    assert pg.FiniteMDP.from_gymnasium(gymnasium.wrappers.TimeLimit(counted, 7)).max_steps == 7
+    with pytest.raises(pg.InputError, match="wrapper TransformReward"):
+        pg.FiniteMDP.from_gymnasium(gymnasium.wrappers.TransformReward(lake, lambda r: r - 1))
+
+    class Same(type(lake.unwrapped)):
+        pass
+
+    class Generous(Same):
+        def step(self, action):
+            state, reward, *rest = super().step(action)
+            return state, 2 * reward, *rest
+
+    assert pg.FiniteMDP.from_gymnasium(Same()).num_states == 16
+    with pytest.raises(pg.InputError, match=r"Generous\.step .* reward 2"):
+        pg.FiniteMDP.from_gymnasium(Generous(is_slippery=False))
+
+
+def test_a_limit_that_follows_from_an_option_keeps_following(monkeypatch):
+    monkeypatch.setattr("pgjax.envs.registry._PROBLEMS", {})
+
+    @pg.problem("line")
+    def line(length=3):
+        return pg.gridworld("S" + "." * length + "G", max_steps=10 * length)
+
+    assert pg.make("line").with_params(length=5).max_steps == 50
+    assert pg.make("line", max_steps=7).with_params(length=5).max_steps == 7

@@ -1,9 +1,11 @@
 """`pgjax check`."""
 
 import argparse
+import contextlib
+import functools
 
 from pgjax.cli.flags import field_values
-from pgjax.core import checks
+from pgjax.core import checks, fields
 from pgjax.core.errors import InputError
 from pgjax.envs.make import probe_for, untried
 from pgjax.envs.trial.run import try_at_length
@@ -11,11 +13,15 @@ from pgjax.envs.trial.run import try_at_length
 
 def run(options: argparse.Namespace) -> None:
     steps = checks.optional(checks.budget)("steps", options.steps)
-    changes = {}
-    for flag, values in field_values(options.flags).items():
-        if not flag.startswith("env.") or len(values) > 1:
+    plain, changes = None, {}
+    if options.flags:
+        with contextlib.suppress(InputError):  # it may need the options
+            plain = untried(options.env)
+    find = functools.partial(fields.find_in, None, plain)
+    for flag, values in field_values(options.flags, find).items():
+        if not flag.startswith(fields.ENV) or len(values) > 1:
             raise InputError(f"unexpected --{flag}; check takes --env.NAME with one value")
-        changes[flag.removeprefix("env.")] = values[0]
+        changes[flag.removeprefix(fields.ENV)] = values[0]
     env = untried(options.env, **changes)
     tried, spec = try_at_length(probe_for(env), steps), env.spec
     print(

@@ -27,7 +27,9 @@ def run(options: argparse.Namespace) -> None:
     ]
     print_table(f"Fields of {name}", ("flag", "value", "recompiles"), sorted(rows))
     if options.env:
-        print(f"Steps: {presets.preset_steps(name, options.env):,}")
+        env = make(options.env)
+        print(f"Steps: {presets.preset_steps(name, env):,}")
+        print(f"Settings: {presets.provenance(algo, env)}")
     return None
 
 

@@ -56,8 +56,8 @@ class Box:
         object.__setattr__(self, "shape", _shape(self.shape))
         for name in "low", "high":
             bound = getattr(self, name)
-            is_flat = isinstance(bound, tuple) and np.shape(bound) == (self.size,)
-            if not isinstance(bound, int | float) and not is_flat:
+            is_flat = isinstance(bound, tuple) and len(bound) == self.size and _are_numbers(*bound)
+            if not _are_numbers(bound) and not is_flat:
                 object.__setattr__(self, name, _compact(name, bound, self.shape))
         if not np.all(np.less_equal(self.low, self.high)):
             raise InputError(f"a Box needs low <= high, not {self.low} and {self.high}")
@@ -104,6 +104,10 @@ class Box:
         return f"Box{self.shape}"
 
 
+def _are_numbers(*values: object) -> bool:
+    return all(isinstance(value, int | float) for value in values)
+
+
 def _shape(shape: Any) -> tuple[int, ...]:
     sizes = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
     return tuple(checks.count("each size in a Box's shape", size) for size in sizes)
@@ -111,9 +115,12 @@ def _shape(shape: Any) -> tuple[int, ...]:
 
 def _compact(name: str, bound: Any, shape: tuple[int, ...]) -> float | tuple[float, ...]:
     if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(bound)):
-        raise InputError(f"a Box's {name} is fixed when compiling, so it cannot be a traced value")
+        return -math.inf if name == "low" else math.inf  # a space is fixed when compiling
     try:
-        flat = np.broadcast_to(np.asarray(bound, float), shape).ravel()
+        array = np.asarray(bound, float)
+        flat = (
+            array if array.shape == (math.prod(shape),) else np.broadcast_to(array, shape).ravel()
+        )
     except (TypeError, ValueError) as error:
         wanted = f"a number or an array that fits the shape {shape}"
         raise InputError(f"a Box's {name} must be {wanted}, not {bound!r}") from error

@@ -22,7 +22,7 @@ from pgjax.envs.gymnax_params import LIMIT
 from pgjax.envs.gymnax_sources import Options
 from pgjax.envs.gymnax_spaces import Parts
 from pgjax.envs.trial.blame import blamed
-from pgjax.envs.trial.interface import calls_host, fingerprint
+from pgjax.envs.trial.interface import fingerprint
 from pgjax.ops.host import is_traced
 
 
@@ -230,7 +230,7 @@ def _shared(adapter: GymnaxEnv) -> GymnaxEnv:
         if adapter.is_built_in:
             raise InputError(f"{adapter.name} cannot run with these values: {error}") from error
         return adapter  # its trial says what is wrong
-    if calls_host(program) or is_traced(program.consts):
+    if (computation := fingerprint(program)) is None:
         return adapter
     plain_values = [
         (type(layer), [x for x in objects.attributes(layer).items() if np.isscalar(x[1])])
@@ -239,7 +239,7 @@ def _shared(adapter: GymnaxEnv) -> GymnaxEnv:
     classes = tuple(map(type, objects.layers(adapter.env)))
     facts = adapter.name, adapter.options, plain_values, text.describe(adapter.env.default_params)
     is_id = isinstance(adapter.source, str)
-    earlier = _copies(classes, is_id, repr(facts), fingerprint(program))
+    earlier = _copies(classes, is_id, repr(facts), computation)
     earlier.setdefault("env", adapter.env)
     earlier.setdefault("source", adapter.source)
     return adapter.rebuilt(**earlier)

@@ -33,7 +33,7 @@ _MENDS = {
     "truncated, info)",
     "threefry": "give it jax.random.key(jax.random.bits(key)), a key of JAX's default kind",
     "vmap_method": "give jax.pure_callback vmap_method='sequential'",
-    "concrete values": _TRACEABLE,
+    "JitTracer": _TRACEABLE,
     "cannot be a traced value": _TRACEABLE,
     "cannot assign to field": PURE,
     "to get a changed copy": PURE,

@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pgjax.core.errors import InputError
@@ -11,12 +12,12 @@ from pgjax.core.keys import fast_key, is_key
 from pgjax.core.spec import Box, Spec
 from pgjax.envs.trial.blame import PURE, blamed
 from pgjax.envs.trial.probe import Probe
-from pgjax.ops import jaxprs
+from pgjax.ops import digests, jaxprs
 from pgjax.ops.host import is_traced
 
 
 def check_interface(probe: Probe) -> bool:
-    """Raise `InputError` for a fault. Returns whether the environment calls back into Python."""
+    """Raise `InputError` for a fault. Returns whether the trace shows all that it does."""
     action = _checked_spec(probe).action
     inputs = np.zeros(2, np.uint32), np.zeros(action.shape, action.dtype)
     try:
@@ -26,13 +27,17 @@ def check_interface(probe: Probe) -> bool:
     except InputError:
         probe.diagnose(*inputs)
         raise
-    for method, one, other in zip(("reset", "step"), first, second, strict=True):
-        if fingerprint(one) != fingerprint(other):
+    prints = [fingerprint(program) for program in first]
+    for method, one, other in zip(("reset", "step"), prints, second, strict=True):
+        with blamed(probe.culprit(method)):
+            # Using a value that was kept from an earlier trace raises.
+            jax.tree.map(jnp.copy, [x for x in other.consts if is_traced(x)])
+        if one not in (None, fingerprint(other)):
             raise InputError(
                 f"{probe.culprit(method)} is not pure: two calls with the same arguments differ. "
                 f"It is traced once, so NumPy's random numbers and attributes freeze; {PURE}"
             )
-    return any(map(calls_host, first))
+    return None not in prints
 
 
 def _checked_spec(probe: Probe) -> Spec:
@@ -43,6 +48,11 @@ def _checked_spec(probe: Probe) -> Spec:
     (spec,) = found
     if not isinstance(spec, Spec):
         raise InputError(f"{method} must be a property that returns a pg.Spec")
+    if not is_traced(probe.env) and spec.action != probe.env.spec.action:
+        raise InputError(
+            f"{method} takes the action's bounds from a float field, which training traces; "
+            "use constants or int fields, and scale the action in step"
+        )
     for role, space in ("observation", spec.observation), ("action", spec.action):
         if isinstance(space, Box) and not space.size:
             raise InputError(f"the {role} space of {probe.env.name} is empty; give it an element")
@@ -88,15 +98,15 @@ def require_alike(first: dict[str, Any], later: dict[str, Any], reset: str, step
                 )
 
 
-def calls_host(program: Any) -> bool:
+def _calls_host(program: Any) -> bool:
     """Whether running the traced program would run Python code, such as a simulator or a print."""
     names = (equation.primitive.name for equation in jaxprs.equations(program.jaxpr))
     return any("callback" in name or name.startswith("debug") for name in names)
 
 
-def fingerprint(program: Any) -> str:
-    """Equal for two traces that compute the same."""
-    return jaxprs.digest(program.jaxpr, [x for x in program.consts if not is_traced(x)])
+def fingerprint(program: Any) -> str | None:
+    """Equal for two traces that compute the same; None if the trace does not show everything."""
+    return None if _calls_host(program) or is_traced(program.consts) else digests.digest(program)
 
 
 def values_hash(tree: Any) -> bytes:

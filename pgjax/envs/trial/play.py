@@ -11,7 +11,6 @@ from pgjax.core.keys import FAST
 from pgjax.core.spec import Discrete, Space
 from pgjax.envs.trial.blame import blamed
 from pgjax.envs.trial.probe import Probe
-from pgjax.ops.host import is_traced
 
 LANES, BLOCK = 16, 32
 # These lanes keep one action throughout, which leads to a world's edges sooner than chance does.
@@ -62,7 +61,6 @@ class Player:
             inputs = _words(rng, BLOCK, LANES), _actions(rng, self._space)
             later = jax.jit(advance).trace(probe.env, first.out_info, *inputs)
         self._traced: Any = first, later
-        self.closes_over_tracers = is_traced([x.jaxpr.consts for x in self._traced])
         self._compiled: list[Any] = []
 
     def play(self, probe: Probe, env: Any, steps: int) -> Iterator[Block]:

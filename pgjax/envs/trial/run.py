@@ -31,7 +31,7 @@ class _Record:
     """What is known of the environments that share one structure."""
 
     player: Player | None = None
-    calls_host: bool = False
+    is_playable: bool = False
     passed_values: set[bytes] = dataclasses.field(default_factory=set)
 
 
@@ -58,8 +58,8 @@ def try_briefly(probe: Probe) -> None:
     record = _record(structure, types, jax.config.read("jax_enable_x64"))
     player = record.player
     if player is None:
-        record.calls_host, player = check_interface(probe), Player(probe)
-    if not (record.calls_host or is_traced(env) or player.closes_over_tracers):
+        record.is_playable, player = check_interface(probe), Player(probe)
+    if record.is_playable and not is_traced(env):
         values = values_hash(env)
         if not record.passed_values:
             _play(probe, player, _brief_steps(probe))

@@ -14,7 +14,7 @@ _KEPT_ENDINGS, _FEWEST_ENDINGS = 128, 8
 
 
 def check_play(probe: Probe, blocks: Iterable[Block], limit: int, bounds: bool = False) -> int:
-    """Raise `InputError` for a fault; with `bounds`, also for leaving a Box. Counts the episodes."""
+    """Raise `InputError` for a fault; with `bounds`, also for leaving a Box. Counts endings."""
     endings: _Endings | None = None
     for block in blocks:
         if endings is None:

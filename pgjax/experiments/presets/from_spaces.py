@@ -32,7 +32,7 @@ _ALWAYS: dict[str, dict[str, Any]] = {
 def from_spaces(plain: Algorithm, spec: Spec) -> Algorithm:
     """`plain` with settings that suit these spaces. Defaults that a user's class sets are kept."""
     ours = next(cls for cls in type(plain).__mro__ if cls.__module__.startswith("pgjax."))
-    defaults = ours.defaults()  # type: ignore[attr-defined]
+    inherited, own = ours.defaults(), plain.defaults()  # type: ignore[attr-defined]
     chosen = _by_family(plain)
     fields = plain.fields() | chosen
     if isinstance(spec.observation, Box):
@@ -41,7 +41,7 @@ def from_spaces(plain: Algorithm, spec: Spec) -> Algorithm:
         chosen["entropy_coef"] = 0.0  # a Gaussian's entropy has no ceiling
     if isinstance(fields.get("learner"), Algorithm):
         chosen["learner"] = from_spaces(fields["learner"], spec)
-    kept = {field for field, value in defaults.items() if getattr(plain, field) == value}
+    kept = {field for field, value in inherited.items() if own.get(field) is value}
     return plain.replace(**{field: value for field, value in chosen.items() if field in kept})
 
 
