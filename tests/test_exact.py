@@ -335,3 +335,14 @@ def test_a_large_maze_takes_few_iterations_and_keeps_its_tiny_values():
     best = exact.solve(maze, 0.99)
     assert best.iterations <= 6
     np.testing.assert_allclose(best.values, exact.value_iteration(maze, 0.99).values, atol=1e-9)
+
+
+def test_a_penalty_out_of_reach_leaves_the_exact_gradient_alone():
+    moves = np.array([[[1, 0, 0], [0.7, 0.3, 0]], [[0.1, 0.9, 0]] * 2, [[1, 0, 0]] * 2])
+
+    @jax.jit
+    def gradient(penalty):
+        mdp = pg.FiniteMDP(moves, jnp.array([[1, 0], [2, 3], [penalty] * 2]), [1, 0, 0])
+        return exact.policy_gradient(mdp, lambda x, _: jax.nn.softmax(x), jnp.zeros((3, 2)), 0.9)
+
+    np.testing.assert_allclose(gradient(-1e10), gradient(0.0), atol=1e-5)

@@ -1,40 +1,25 @@
 """The one adapter from gymnax, for its own environments, users' environments and wrappers."""
 
-import contextlib
 import functools
 from importlib import metadata
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.wrappers.purerl import StickyActionWrapper
 
-from pgjax.core import checks, text
+from pgjax.core import text
 from pgjax.core.config import Leaves
 from pgjax.core.env import Env, Step, strong
-from pgjax.core.errors import InputError, lookup
+from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, fast_key, threefry_key
-from pgjax.core.spec import Box, Spec
+from pgjax.core.spec import Spec
 from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import gymnax_params, gymnax_sources, gymnax_spaces, mends
-from pgjax.envs.gymnax_params import LIMIT
+from pgjax.envs.gymnax_declared import declared_by, declared_while_traced
 from pgjax.envs.gymnax_sources import Options
-from pgjax.envs.gymnax_spaces import Parts
-from pgjax.envs.trial.blame import blamed
 from pgjax.envs.trial.interface import fingerprint
 from pgjax.ops.host import is_traced
-
-
-class Declared(NamedTuple):
-    """What a gymnax environment says of itself."""
-
-    parts: Parts
-    observation: Any
-    action: Any
-    action_dtype: str | None
-    """Set for a Box of whole numbers."""
-    max_steps: int
 
 
 class GymnaxEnv(Env):
@@ -60,8 +45,8 @@ class GymnaxEnv(Env):
 
     @property
     def is_built_in(self) -> bool:
-        """Whether it is one of gymnax's own, with no wrapper but the one for sticky actions."""
-        return _is_bare_built_in(self.env)
+        """Whether `make` can skip its trial."""
+        return objects.is_bare_built_in(self.env)
 
     def reset(self, key: Key) -> tuple[jax.Array, Any]:
         arrays, state = self.raw_reset(key)
@@ -190,12 +175,13 @@ def adapt(
     chosen, ancestor = dict(options), objects.ancestor_id(env)
     original_freeway = bool(chosen.get("original_protocol")) and ancestor == "Freeway-MinAtar"
     finite_horizon = ancestor in mends.FINITE_HORIZON or original_freeway
+    earlier = like.declared if like and like.env is env and is_traced(like.params) else None
     adapter = GymnaxEnv(
         env=env,
         params=params,
-        declared=_declared_if_traced(env, params, changes, like)
+        declared=declared_while_traced(env, params, changes, earlier)
         if is_traced(params)
-        else _declared(env, params),
+        else declared_by(env, params),
         time_limit_terminates=chosen.get("time_limit_terminates", finite_horizon),
         needs_threefry=like.needs_threefry if like else False,
         source=source,
@@ -255,60 +241,3 @@ def _unpickled(fields: dict[str, Any]) -> GymnaxEnv:
     if gymnax_sources.is_built_in_id(adapter.source):
         return adapter.rebuilt(env=gymnax_sources.construct(adapter.source, adapter.options)[1])
     return _shared(adapter)
-
-
-def _is_bare_built_in(env: Any) -> bool:
-    wrappers = objects.layers(env)[:-1]
-    return bool(objects.built_in_id(env)) and all(type(x) is StickyActionWrapper for x in wrappers)
-
-
-def _declared(env: Any, params: Any) -> Declared:
-    owner = type(objects.layers(env)[-1]).__name__
-    if not hasattr(params, LIMIT):
-        raise InputError(f"the parameters of {objects.name_of(env)} need a field {LIMIT}")
-    try:
-        limit = checks.size(LIMIT, getattr(params, LIMIT))
-    except InputError as error:
-        raise InputError(f"{owner}.default_params or params: {error}") from None
-    with jax.ensure_compile_time_eval():
-        with blamed(f"{owner}.observation_space", prefix=True):
-            parts = gymnax_spaces.parts_of(env.observation_space(params))
-            observation = gymnax_spaces.joined_space(parts)
-        with blamed(f"{owner}.action_space", prefix=True):
-            space = env.action_space(params)
-            action: Any = gymnax_spaces.converted(space)
-            if dtype := gymnax_spaces.whole_dtype(space):
-                gymnax_spaces.whole_members(action, dtype)
-    if _is_bare_built_in(env) and objects.built_in_id(env) in mends.BINARY:
-        observation = Box(observation.shape, 0.0, 1.0, True)
-    if objects.built_in_id(env) in mends.WRONG_BOUNDS and not parts[0][0]:
-        observation = Box(observation.shape)
-    parts = parts if not parts or parts[0][0] else (((), observation),)
-    return Declared(parts, observation, action, dtype, limit)
-
-
-def _declared_if_traced(
-    env: Any, params: Any, changes: dict[str, Any], like: GymnaxEnv | None
-) -> Declared:
-    """Spaces must be known while tracing, so the defaults stand in for the traced parameters."""
-    values, defaults = gymnax_params.fields(params), env.default_params
-    known = {name: value for name, value in values.items() if not is_traced(value)}
-    standing_in = gymnax_params.fields(defaults) | known
-    concrete = gymnax_params.replaced(
-        params, {k: standing_in[k] for k in values.keys() & standing_in}
-    )
-    declared = _declared(env, concrete if values and not is_traced(concrete) else defaults)
-    for field in (lookup("parameter", given, values) for given in changes):
-        if is_traced(values[field]) and not is_traced(concrete):
-            probe = gymnax_params.replaced(concrete, {field: values[field]})
-            with contextlib.suppress(AttributeError), jax.ensure_compile_time_eval():
-                if is_traced(vars(env.action_space(probe))):
-                    raise InputError(f"{field} sets the action space, so it cannot be traced")
-    if like is None or like.env is not env or not is_traced(like.params):
-        return declared
-    # `like` was built from values that are hidden now; keep whatever these changes left alone.
-    plain = _declared(env, defaults)
-    kept = Declared(
-        *(a if a != b else c for a, b, c in zip(declared, plain, like.declared, strict=True))
-    )
-    return kept._replace(max_steps=declared.max_steps) if LIMIT in known else kept

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnax import registration
+from gymnax.wrappers.purerl import StickyActionWrapper
 
 _BUILT_IN_IDS = {cls: name for name, cls in registration._builtins.items()}
 
@@ -42,6 +43,11 @@ def ancestor_id(env: Any) -> str | None:
 def built_in_id(env: Any) -> str | None:
     """The id of the built-in that the innermost environment is."""
     return ancestor_id(env) if is_ours(type(layers(env)[-1])) else None
+
+
+def is_bare_built_in(env: Any) -> bool:
+    """Whether it is one of gymnax's own, with no wrapper but the one for sticky actions."""
+    return bool(built_in_id(env)) and all(type(x) is StickyActionWrapper for x in layers(env)[:-1])
 
 
 def name_of(env: Any) -> str:

@@ -41,8 +41,9 @@ def differences(params: Any, base: Any) -> dict[str, Any]:
 def _equal(one: Any, other: Any) -> bool:
     if is_traced((one, other)):
         return one is other
-    (mine, shape), (theirs, their_shape) = jax.tree.flatten(one), jax.tree.flatten(other)
-    return bool(shape == their_shape) and all(map(np.array_equal, mine, theirs))
+    mine: Any = jax.tree.flatten(one)
+    theirs: Any = jax.tree.flatten(other)
+    return mine[1] == theirs[1] and all(map(np.array_equal, mine[0], theirs[0]))
 
 
 def stated(env: Any, params: Any, defaults: Any) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def _check_table(env: Any, states: int, actions: int) -> None:
         return
     env, owner = copy.copy(env), type(env).__name__
     env.render_mode = None
-    state = None
+    state: Any = None
     for count, (placed, action) in enumerate(np.ndindex(states, actions)):
         if state is None:
             state = env.reset(seed=count)[0]
@@ -103,7 +103,7 @@ def _check_table(env: Any, states: int, actions: int) -> None:
             for chance, to, paid, ends in env.P[state][action]
         ):
             raise InputError(
-                f"{owner}.step leads from state {state} by action {action} to {successor!r} with "
+                f"{owner}.step leads from state {state!r} by action {action} to {successor!r} with "
                 f"reward {reward:g}, which P does not list; make the two agree"
             )
         state = None if terminated or truncated else successor

@@ -15,6 +15,7 @@ The solves are dense and stay on the device, as ascent repeats them many thousan
 They have JAX's precision: use `jax.enable_x64` for float64.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -121,11 +122,13 @@ def analyze(
         gamma * moves if is_discounted else moves + (mdp.transitions @ ~alive)[..., None] * start
     )
     matrix = identity - jnp.einsum("sa,sat->st", probs, moves)
-    # Adding 1·startᵀ makes the singular equations regular; values then shift by a constant.
-    factors = jax.scipy.linalg.lu_factor(matrix if is_discounted else matrix + start)
+    # The transpose of I − γP needs no row exchanges, which would mix one state's huge value into
+    # the others. Adding 1·startᵀ makes the singular equations regular, and shifts the values.
+    factors = jax.scipy.linalg.lu_factor(matrix.T if is_discounted else matrix + start)
+    solve = functools.partial(jax.scipy.linalg.lu_solve, factors)
     mean_rewards = (probs * rewards).sum(-1)
-    occupancy = jnp.maximum(jax.scipy.linalg.lu_solve(factors, start, trans=1), 0) * alive
-    q_values = rewards + moves @ jax.scipy.linalg.lu_solve(factors, mean_rewards)
+    occupancy = jnp.maximum(solve(start, trans=int(not is_discounted)), 0) * alive
+    q_values = rewards + moves @ solve(mean_rewards, trans=int(is_discounted))
     if objective == "average_value":
         occupancy /= 1 - gamma
     advantages = q_values - (probs * q_values).sum(-1, keepdims=True)

@@ -52,7 +52,7 @@ class GymnaxProbe(Probe):
         if not all(map(objects.is_ours, filter(None, methods))) or not gymnax_params.fields(params):
             return None
         lowered = gymnax_params.replaced(params, {LIMIT: 0 * getattr(params, LIMIT) + limit})
-        is_leaf = jax.tree.structure(lowered) == jax.tree.structure(params)
+        is_leaf = len({jax.tree.structure(lowered), jax.tree.structure(params)}) == 1
         return self.env.rebuilt(params=lowered) if is_leaf else None
 
     def diagnose(self, key: Any, action: Any) -> None:

@@ -49,7 +49,7 @@ class Player:
                 before, state, age = carry
                 step = jax.vmap(kind(env).step)(inputs[0], state, inputs[1])
                 row: Any = step.obs, step.next_obs, step.reward, step.terminated, step.truncated
-                block = Block(before, *row, age=age + 1)
+                block = Block._make((before, *row, age + 1))
                 return (step.obs, step.state, jnp.where(block.done, 0, age + 1)), block
 
             return jax.lax.scan(one, carry, (jax.random.wrap_key_data(words, impl=FAST), actions))

@@ -48,7 +48,8 @@ def _check_steps(probe: Probe, block: Block, bounds: bool) -> None:
     _check_observations(probe, method, [part[goes_on] for part in block.next_obs], bounds)
     _check_observations(probe, method, block.obs, bounds)
     for obs, next_obs in zip(block.obs, block.next_obs, strict=True):
-        if not np.allclose(*(x[~block.done].astype(float) for x in (obs, next_obs)), 1e-4, 1e-6):
+        obs, next_obs = (x[~block.done].astype(float) for x in (obs, next_obs))
+        if not np.allclose(obs, next_obs, rtol=1e-4, atol=1e-6):
             raise InputError(
                 f"{method} returns an obs that differs from next_obs (gymnax's "
                 "info['final_observation']) although the episode goes on; return the same "

@@ -1,0 +1,80 @@
+"""Reading a gymnax environment's spaces and time limit, once."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import jax
+
+from pgjax.core import checks
+from pgjax.core.errors import InputError, lookup
+from pgjax.core.spec import Box
+from pgjax.envs import gymnax_objects as objects
+from pgjax.envs import gymnax_params, gymnax_spaces, mends
+from pgjax.envs.gymnax_params import LIMIT
+from pgjax.envs.gymnax_spaces import Parts
+from pgjax.envs.trial.blame import blamed
+from pgjax.ops.host import is_traced
+
+
+class Declared(NamedTuple):
+    """What a gymnax environment says of itself."""
+
+    parts: Parts
+    observation: Any
+    action: Any
+    action_dtype: str | None
+    """Set for a Box of whole numbers."""
+    max_steps: int
+
+
+def declared_by(env: Any, params: Any) -> Declared:
+    """Read and check the spaces and the time limit."""
+    owner = type(objects.layers(env)[-1]).__name__
+    if not hasattr(params, LIMIT):
+        raise InputError(f"the parameters of {objects.name_of(env)} need a field {LIMIT}")
+    try:
+        limit = checks.size(LIMIT, getattr(params, LIMIT))
+    except InputError as error:
+        raise InputError(f"{owner}.default_params or params: {error}") from None
+    with jax.ensure_compile_time_eval():
+        with blamed(f"{owner}.observation_space", prefix=True):
+            parts = gymnax_spaces.parts_of(env.observation_space(params))
+            observation = gymnax_spaces.joined_space(parts)
+        with blamed(f"{owner}.action_space", prefix=True):
+            space = env.action_space(params)
+            action: Any = gymnax_spaces.converted(space)
+            if dtype := gymnax_spaces.whole_dtype(space):
+                gymnax_spaces.whole_members(action, dtype)
+    if objects.is_bare_built_in(env) and objects.built_in_id(env) in mends.BINARY:
+        observation = Box(observation.shape, 0.0, 1.0, True)
+    if objects.built_in_id(env) in mends.WRONG_BOUNDS and not parts[0][0]:
+        observation = Box(observation.shape)
+    parts = parts if not parts or parts[0][0] else (((), observation),)
+    return Declared(parts, observation, action, dtype, limit)
+
+
+def declared_while_traced(
+    env: Any, params: Any, changes: dict[str, Any], earlier: Declared | None
+) -> Declared:
+    """Spaces must be known while tracing, so the defaults stand in for the traced parameters."""
+    values, defaults = gymnax_params.fields(params), env.default_params
+    known = {name: value for name, value in values.items() if not is_traced(value)}
+    standing_in = gymnax_params.fields(defaults) | known
+    concrete = gymnax_params.replaced(
+        params, {k: standing_in[k] for k in values.keys() & standing_in}
+    )
+    declared = declared_by(env, concrete if values and not is_traced(concrete) else defaults)
+    for field in (lookup("parameter", given, values) for given in changes):
+        if is_traced(values[field]) and not is_traced(concrete):
+            probe = gymnax_params.replaced(concrete, {field: values[field]})
+            with contextlib.suppress(AttributeError), jax.ensure_compile_time_eval():
+                if is_traced(vars(env.action_space(probe))):
+                    raise InputError(f"{field} sets the action space, so it cannot be traced")
+    if earlier is None:
+        return declared
+    # `earlier` came from values that are hidden now; keep whatever these changes left alone.
+    plain = declared_by(env, defaults)._asdict()
+    changed = {name: x for name, x in declared._asdict().items() if x != plain[name]}
+    return earlier._replace(
+        **changed | ({"max_steps": declared.max_steps} if LIMIT in known else {})
+    )
