@@ -3,7 +3,7 @@
 Every gymnax environment is tried with each deep learner that suits it and has no preset for it.
 The claim for a row: every trained seed scores above every untrained one. If training did nothing,
 that would happen once in 70 rows with four seeds, and once in 20 with three. Words such as "dqn" or
-"MinAtar" choose rows. The settings were chosen with `--first-seed 100`.
+"MinAtar" choose rows. Try changes to the settings with `--first-seed 100`.
 """
 
 import argparse
@@ -28,6 +28,11 @@ def untrained_scores(algo: pg.Algorithm, env: pg.Env, seeds: range, episodes: in
     return np.array([score(jax.random.key(seed)) for seed in seeds])
 
 
+def spread(scores: np.ndarray) -> str:
+    mean, low, high = (float(f"{x:.3g}") for x in (scores.mean(), scores.min(), scores.max()))
+    return f"{mean:g} ({low:g} to {high:g})"
+
+
 def measure(name: str, env: pg.Env, first_seed: int) -> None:
     convolves = isinstance(pg.preset(name, env).network, pg.CNN)
     steps = 10_000 if name in ("sac", "td3") else 30_000 if convolves else 100_000
@@ -36,7 +41,7 @@ def measure(name: str, env: pg.Env, first_seed: int) -> None:
     results = pg.sweep(name, env, steps, seeds, evaluations=1, episodes=episodes, progress=False)
     trained = results.scores()["score"].to_numpy()
     untrained = untrained_scores(pg.preset(name, env, steps), env, seeds, episodes)
-    spreads = (f"{x.mean():.3g} ({x.min():.3g} to {x.max():.3g})" for x in (untrained, trained))
+    spreads = map(spread, (untrained, trained))
     learns = trained.min() > untrained.max()
     row(env.name, f"`{name}`", f"{steps // 1000}k", *spreads, "yes" if learns else "**no**")
 

@@ -75,6 +75,6 @@ def declared_while_traced(
     # `earlier` came from values that are hidden now; keep whatever these changes left alone.
     plain = declared_by(env, defaults)._asdict()
     changed = {name: x for name, x in declared._asdict().items() if x != plain[name]}
-    return earlier._replace(
-        **changed | ({"max_steps": declared.max_steps} if LIMIT in known else {})
-    )
+    if LIMIT in known:
+        changed["max_steps"] = declared.max_steps
+    return earlier._replace(**changed)
