@@ -90,7 +90,7 @@ FAULTS = {
         "Targets do not bootstrap",
         pg.ops,
         "td_target",
-        lambda target, reward, later, ends, gamma: target(reward, later, ends, 0.0),
+        lambda target, reward, later, *rest, **how: target(reward, 0 * later, *rest, **how),
     ),
     "cliff-walking": Fault(
         "Q-learning takes the mean for the maximum",

@@ -1,6 +1,6 @@
 """Cloning, DAgger and GAIL beside the expert that taught them, and beside junk teachers.
 
-    python benchmarks/imitation_claims.py [--seeds 8] [--first-seed 0]
+    python benchmarks/imitation_claims.py [--seeds 32] [--first-seed 0]
 
 The claim: each closes 80% of the gap from an untrained agent to the expert. The control: with junk
 it does not. The exit status is 1 unless both are so. The settings were chosen on seeds from 100.
@@ -12,7 +12,6 @@ import argparse
 import sys
 
 import jax
-import numpy as np
 from common import header, row
 from controls import untrained
 
@@ -29,6 +28,11 @@ def learner(name: str, env: pg.Env) -> pg.Algorithm:
     if name == "gail":
         return algo.replace(learner=pg.preset("ppo", env, STEPS[name]))
     return algo.replace(learning_rate=pg.LinearSchedule(1e-2, 1e-4, STEPS[name]))
+
+
+def score(algo: pg.Algorithm, env: pg.Env, steps: int, seeds: range) -> kit.Estimate:
+    results = pg.sweep(algo, env, steps, seeds, evaluations=1, episodes=128, progress=False)
+    return kit.Estimate(*results.summary().iloc[0][["iqm", "iqm_low", "iqm_high"]])
 
 
 def check(env: pg.Env, seeds: range) -> bool:
@@ -50,15 +54,12 @@ def check(env: pg.Env, seeds: range) -> bool:
             taught = [algo.replace(expert=pg.Expert.of(teacher, x, env)) for x in states]
         else:
             taught = [algo.replace(demonstrations=x) for x in (shown, blank)]
-        options = {"evaluations": 1, "episodes": 128, "progress": False}
-        results = pg.sweep(
-            dict(zip(("true", "junk"), taught, strict=True)), env, steps, seeds, **options
+        true, junk = (
+            score(x, env, steps, runs) for x, runs in zip(taught, (seeds, seeds[:8]), strict=True)
         )
-        returns = np.nan_to_num(kit.curves(results, "eval_return")[..., -1], nan=low)
-        true, junk = map(pg.statistics.aggregate, returns)
         claim = kit.above(name, low + BAR * (high - low), true, controls={"junk": junk})
         scores = ("{:.0f} ({:.0f} to {:.0f})".format(*x) for x in (true, junk))
-        verdict = "holds" if claim.holds else "FAILS"
+        verdict = claim.verdict if claim.controls[0].fails else "FAILS: junk passes too"
         row(f"`{name}`", f"{steps:,}", *scores, verdict)
         all_hold &= claim.holds
     return all_hold
@@ -66,7 +67,7 @@ def check(env: pg.Env, seeds: range) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=32)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)

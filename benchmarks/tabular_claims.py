@@ -49,7 +49,7 @@ def decisions(algo: Any, state: Any, states: int) -> np.ndarray:
         def policy(algo: Any, state: Any) -> jax.Array:
             return algo.policy(state, np.arange(states)).probs
 
-        _COMPILED[key] = compile_for(jax.devices()[0], policy, (algo, state), small=True)
+        _COMPILED[key] = compile_for(jax.devices()[0], policy, (algo, state), "kernel")
     return np.asarray(_COMPILED[key](algo, state))
 
 

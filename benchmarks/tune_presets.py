@@ -14,6 +14,7 @@ from typing import Any
 
 import pgjax as pg
 from pgjax.core import text
+from pgjax.experiments.grid import LogUniform, Uniform
 
 FIRST_SEARCH_SEED, FIRST_CHECK_SEED = 100, 1000
 
@@ -23,7 +24,7 @@ def around_learning_rate(algo: pg.Algorithm) -> dict[str, Any]:
     axis, rate = (
         ("learning_rate.start", rate.start) if hasattr(rate, "start") else ("learning_rate", rate)
     )
-    return {axis: pg.LogUniform(rate / 10, rate * 10)}
+    return {axis: LogUniform(rate / 10, rate * 10)}
 
 
 def table(name: str, algo: pg.Algorithm, env: str, steps: int) -> str:
@@ -62,7 +63,7 @@ def main() -> None:
     steps = options.steps or pg.preset_steps(name, env)
     present = pg.preset(name, env, steps)
     grid = {field: text.parse(x) for field, x in options.axis} or around_learning_rate(present)
-    samples = options.samples if any(isinstance(x, pg.Uniform) for x in grid.values()) else None
+    samples = options.samples if any(isinstance(x, Uniform) for x in grid.values()) else None
     scoring = {"evaluations": 1, "episodes": 64}
     seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + options.seeds)
     search = pg.sweep(present, env, steps, seeds, grid, samples=samples, out=options.out, **scoring)

@@ -1,7 +1,7 @@
 """Russell and Norvig: greedy ADP sticks on a worse route, and exploratory ADP does not.
 
 The book shows one run of each, and these are medians of many. In the book a trial ends on reaching
-an exit. In `four-by-three` an exit has four actions, and an optimist spends 40 trials trying each
+an exit. In `four-by-three` an exit has four actions, and an optimist spends trials on trying each
 five times. So the book's count of 18 trials is checked in a copy whose exits have none.
 """
 
