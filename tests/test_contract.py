@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental.key_reuse._core import check_key_reuse_jaxpr
+from speed import QUICK_TO_COMPILE
 from toys import Walk, arrays, assert_identical, suits, taught
 
 import pgjax as pg
+from pgjax.experience import rollout
+from pgjax.ops.kernels import plain
 
 STEPS = 2000
 every_algorithm = pytest.mark.parametrize(
@@ -60,7 +63,8 @@ def batch_of_runs(name, env_index, steps):
     variants = [algo, algo, *(variant for _, variant in nudged(algo))]
     stacked = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *variants)
     keys = jax.vmap(jax.random.key)(jnp.array([0, 1] + [0] * (len(variants) - 2)))
-    return jax.jit(jax.vmap(lambda algo, key: train(algo, env, key, steps)))(stacked, keys)
+    runs = jax.vmap(lambda algo, key: train(algo, env, key, steps))
+    return jax.jit(runs, compiler_options=QUICK_TO_COMPILE)(stacked, keys)
 
 
 def lane(tree, index):
@@ -122,9 +126,9 @@ def test_every_swept_field_has_an_effect(name):
     for env_index in range(len(pairings(name))):
         if inert:
             states = batch_of_runs(name, env_index, STEPS)[0]
-            plain = lane(states, 0)
+            first = lane(states, 0)
             for index, field in enumerate(fields):
-                if not all(map(np.array_equal, plain, lane(states, index + 2))):
+                if not all(map(np.array_equal, first, lane(states, index + 2))):
                     inert.discard(field)
     assert not inert
 
@@ -149,14 +153,19 @@ def test_new_hyperparameter_values_cause_no_new_trace(name):
     assert not events
 
 
-@every_algorithm
-def test_no_key_is_used_twice(name):
-    algo, env = pairings(name)[-1]
-
+def check_keys(algo, env):
     def two_steps(key):
         return algo.step(algo.step(algo.init(key, env), env)[0], env)
 
-    check_key_reuse_jaxpr(jax.make_jaxpr(two_steps)(jax.random.key(0)).jaxpr)
+    # A fused call hides its keys from the checker, and the plain forms draw the same numbers.
+    with plain(True):
+        traced = jax.make_jaxpr(two_steps)(jax.random.key(0))
+    check_key_reuse_jaxpr(traced.jaxpr)
+
+
+@every_algorithm
+def test_no_key_is_used_twice(name):
+    check_keys(*pairings(name)[-1])
 
 
 @every_algorithm
@@ -172,10 +181,15 @@ def test_a_batch_of_the_wrong_shape_is_refused(name):
             jax.eval_shape(algo.update, state, broken)
 
 
-def test_the_key_checker_sees_reuse_of_our_keys():
-    def reuse(key):
-        state = pg.QLearning().init(key, pg.make(Walk()))
-        return jax.random.uniform(state.key) + jax.random.normal(state.key)
+def test_the_key_check_fails_for_reuse_planted_inside_a_rollout(monkeypatch):
+    act_once = rollout.act_once
 
+    def reusing(env, actor, running, action_key, env_keys):
+        running, step, returns = act_once(env, actor, running, action_key, env_keys)
+        return running, step.replace(reward=step.reward + jax.random.uniform(action_key)), returns
+
+    pair = pg.QLearning(num_steps=4), environments()[3]
+    check_keys(*pair)
+    monkeypatch.setattr(rollout, "act_once", reusing)
     with pytest.raises(jax.errors.KeyReuseError):
-        check_key_reuse_jaxpr(jax.make_jaxpr(reuse)(jax.random.key(0)).jaxpr)
+        check_keys(*pair)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import distributed
@@ -241,14 +242,13 @@ def test_a_saved_agent_trains_on_exactly(tmp_path):
         pg.load_agent(tmp_path / "agent.npz", env=pg.gridworld("S.G"))
 
 
-FORMAT_1 = Path(__file__).parent / "data" / "format-1"
+DATA = Path(__file__).parent / "data"
+FORMAT_1 = DATA / "format-1"
 
 
-def test_a_folder_of_format_1_opens_whole():
-    results, expected = (
-        pg.load(FORMAT_1),
-        json.loads((FORMAT_1.parent / "format-1.json").read_text()),
-    )
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_folder_of_each_format_opens_whole(name):
+    results, expected = pg.load(DATA / name), json.loads((DATA / f"{name}.json").read_text())
     np.testing.assert_allclose(results.summary()["iqm"], expected["iqm"], 1e-6)
     assert len(results.to_dataframe()) == expected["rows"]
     for setting, value in zip(results.settings, expected["values"], strict=True):
@@ -262,3 +262,60 @@ def test_a_later_format_is_refused(tmp_path):
     manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 99'))
     with pytest.raises(pg.InputError, match="has format 99"):
         pg.load(manifest.parent)
+
+
+@pytest.mark.parametrize("name", ["dagger", "gail", "lstd", "mcts"])
+def test_an_agent_of_format_1_whose_state_has_grown_acts_as_it_did(name):
+    algo, state = pg.load_agent(DATA / "format-1-agents" / f"{name}.npz")
+    expected = json.loads((DATA / "format-1-agents" / "probs.json").read_text())[name]
+    np.testing.assert_allclose(algo.policy(state, np.arange(3)).probs, expected, atol=1e-6)
+    later, _ = jax.eval_shape(algo.step, state, pg.gridworld("S..G", max_steps=10))
+    assert jax.tree.structure(later) == jax.tree.structure(state)
+
+
+def test_a_sweep_of_format_1_goes_on_only_if_todays_code_gives_its_numbers(tmp_path):
+    long = {"steps": 400_000, "evaluations": 40}
+    folder = shutil.copytree(DATA / "format-1-unfinished", tmp_path / "constant")
+    reached = int(pg.load(folder).agent(0, unfinished=True, algorithm="steady")[1].steps)
+    assert 0 < reached < long["steps"]
+    algos = {"steady": ALGO, "annealed": ALGO.replace(learning_rate=pg.LinearSchedule(1, 0.1, 99))}
+    with pytest.raises(pg.InputError, match=r"annealed on gridworld: it was stored in format 1"):
+        sweep(folder, 2, algo=algos, **long)
+    rows, steady = [], {"steady": ALGO}
+    resumed = sweep(folder, 2, algo=steady, callback=rows.append, **long)
+    assert min(row["step"] for row in rows if row["seed"] == 0) > reached
+    fresh = sweep(None, 2, algo=steady, **long)
+    np.testing.assert_allclose(resumed.agent(0)[1].params, fresh.agent(0)[1].params, 1e-5)
+    assert sweep(folder, 2, algo=steady, dry_run=True, **long).runs_left == 0
+
+
+def test_files_that_pgjax_did_not_write_are_left_alone(tmp_path):
+    sweep(tmp_path, 2)
+    names = "checkpoints/model.npz", "curves/notes.npz", "curves/._0123456789abcdef.npz"
+    for name in names:
+        (tmp_path / name).write_text("mine")
+    (tmp_path / "curves.png").write_text("mine")
+    (tmp_path / "experiment.json").unlink()
+    (tmp_path / "failures").rmdir()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert new_runs(tmp_path, 3)[1] == {(0.9, 2)}
+    assert all((tmp_path / name).read_text() == "mine" for name in names)
+
+
+def test_a_manifest_that_lacks_any_part_is_called_damaged(tmp_path):
+    whole = json.loads((FORMAT_1 / "experiment.json").read_text())
+    record = next(iter(whole["settings"].values()))
+    for table in (whole, whole["logging"], whole["seeds"], record):
+        for key in list(table):
+            kept = table.pop(key)
+            (tmp_path / "experiment.json").write_text(json.dumps(whole))
+            with pytest.raises(pg.InputError, match="damaged"):
+                pg.load(tmp_path)
+            table[key] = kept
+
+
+def test_a_log_with_many_metrics_is_stored_whole():
+    names = [f"value of the state number {index}, in ±" * 10 for index in range(200)]
+    results = sweep(None, 1, metrics=lambda *_: dict.fromkeys(names, 1.0), evaluations=1)
+    assert results.to_dataframe()[names].sum(axis=None) == 200

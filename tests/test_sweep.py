@@ -86,12 +86,12 @@ def test_settings_with_different_tables_do_not_share_them():
     assert results.summary()["iqm"].tolist() == [2, 10]
 
 
-def test_diverged_runs_are_flagged_counted_and_not_averaged_in():
+def test_diverged_runs_are_flagged_counted_as_the_worst():
     algo = pg.A2C(network=pg.Linear(), optimizer="sgd", max_grad_norm=None)
     results = pg.sweep(algo, WALK, 2000, 3, {"learning_rate": [0.1, 1e4]})
     summary = results.summary()
     assert summary["diverged"].tolist() == [0, 3] and summary["runs"].tolist() == [3, 3]
-    assert summary["iqm"].isna().tolist() == [False, True]
+    assert np.isneginf(summary["iqm"]).tolist() == [False, True]
     assert "3 of 3 diverged" in results.plot().axes[0].lines[1].get_label()
 
 
@@ -109,13 +109,9 @@ def test_random_search_is_seeded_and_extends():
 
 def test_the_winner_is_rescored_on_fresh_seeds(results):
     fresh = results.rescore(seeds=9)
-    winner = results.summary().sort_values("iqm").iloc[-1]
-    assert sorted(fresh.scores()["seed"]) == list(range(9, 18))
-    assert (
-        fresh.agent()[0].learning_rate
-        == fresh.summary()["learning_rate"][0]
-        == winner["learning_rate"]
-    )
+    best = results.summary().sort_values("iqm").groupby("env.reward").last()["learning_rate"]
+    assert sorted(fresh.scores()["seed"]) == sorted(2 * list(range(9, 18)))
+    assert fresh.summary().set_index("env.reward")["learning_rate"].to_dict() == best.to_dict()
 
 
 def test_the_callback_sees_every_row_once(tmp_path):

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pgjax.algorithms.base import Algorithm
 from pgjax.algorithms.greedy import ActionValueLearner
@@ -103,7 +104,9 @@ class Explorer(VisitCounter, ActionValueLearner):
 
     def validate(self) -> None:
         super().validate()
-        is_default = is_traced(self.epsilon) or self.epsilon in (0, type(self).epsilon)
+        is_default = is_traced(self.epsilon) or (
+            not callable(self.epsilon) and np.isin(self.epsilon, (0, type(self).epsilon)).all()
+        )
         if self.exploration is not None and not is_default:
             raise InputError("exploration takes the place of epsilon; set only one of them")
 

@@ -5,6 +5,7 @@ it reads has been replaced since, as happens whenever a notebook's cell is run a
 """
 
 import contextlib
+import contextvars
 import itertools
 import operator
 import sys
@@ -21,6 +22,7 @@ _REMEMBERED = 1024
 _latest: dict[Any, str | None] = {}
 """The fingerprint that each class and static value had when it was last used."""
 _before_running: dict[str, str] = {}
+_in_use = contextvars.ContextVar[frozenset[Any]]("in_use", default=frozenset())
 _package: dict[str, list[Any]] = {}
 
 _trace_number = jax.make_user_context(0)
@@ -72,17 +74,22 @@ def running(
             del _before_running[oldest]
 
 
-def current(tree: Any, *functions: Any) -> Any:
+@contextlib.contextmanager
+def current(tree: Any, *functions: Any) -> Iterator[None]:
     """A context for tracing or running `tree` and `functions` as their code now stands."""
-    values = [*statics(tree), *filter(None, functions)]
-    now = {value: fingerprint(value) for value in values if _is_hashable(value)}
-    now = {value: found for value, found in now.items() if found}
+    values = dict.fromkeys(filter(_is_hashable, (*statics(tree), *filter(None, functions))))
+    now = {x: found for x in values if x not in _in_use.get() and (found := fingerprint(x))}
     edited = any(_latest.get(value, found) != found for value, found in now.items())
-    if _package_was_edited() | edited or len(_latest) > _REMEMBERED:
+    if (not _in_use.get() and _package_was_edited()) | edited or len(_latest) > _REMEMBERED:
         jax.clear_caches()
         _latest.clear()
     _latest.update(now)
-    return running(now)
+    token = _in_use.set(_in_use.get().union(values))
+    try:
+        with running(now):
+            yield
+    finally:
+        _in_use.reset(token)
 
 
 def _is_hashable(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """A fingerprint of Python code and of all that it can read: globals, closures and attributes.
 
 It is the same in another process, and ignores comments and line numbers. The code of installed
-libraries counts by its name alone, and so does pgjax's unless that is asked for.
+libraries counts by its name alone, and so does pgjax's unless its files are asked for.
 """
 
 import argparse
@@ -39,7 +39,7 @@ _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 
 
 def fingerprint(value: Any, ours: bool = False) -> str:
-    """A hash of `value`, and of what it refers to. `ours` also reads pgjax's own code."""
+    """A hash of `value` and of what it refers to. `ours` adds pgjax's files that it calls."""
     return _Reading(value, ours).digest
 
 
@@ -50,15 +50,19 @@ def users_fingerprint(value: Any) -> str | None:
 
 
 @functools.cache
-def package_digest() -> str:
-    """A hash of pgjax's source files, to tell whether another machine has the same."""
-    texts = (path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+def package_digest(layer: str = "") -> str:
+    """A hash of the source files of pgjax, or of one of its layers."""
+    paths = sorted((Path(__file__).parents[1] / layer).rglob("*.py"))
+    texts = (path.read_text("utf-8") for path in paths)
     return hashlib.sha256("".join(texts).encode()).hexdigest()[:16]
 
 
 def array_bytes(value: Any) -> bytes:
     """An array's type, shape and content."""
-    array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    if is_key(value):
+        with jax.ensure_compile_time_eval():
+            value = jax.random.key_data(value)
+    array = np.asarray(value)
     content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
     return f"{array.dtype}{array.shape}".encode() + content
 
@@ -73,7 +77,7 @@ def is_installed(file: str) -> bool:
 
 def is_users_module(name: str) -> bool:
     """Whether the module of this name is the user's own, as scripts and notebooks are."""
-    top = name.partition(".")[0]
+    top = str(name).partition(".")[0]
     if top == "pgjax" or top in sys.stdlib_module_names:
         return False
     file = getattr(sys.modules.get(name) or sys.modules.get(top), "__file__", None)
@@ -110,13 +114,6 @@ class _Reading:
                 pending.extend(parts)
         self.digest = hashed.hexdigest()[:16]
 
-    def _reads(self, module: Any) -> bool:
-        """Whether the code of this module is read."""
-        name = str(module)
-        if is_users_module(name):
-            return True
-        return self._ours and name.partition(".")[0] == "pgjax"
-
     def _parts(self, value: Any) -> Iterable[Any]:
         if isinstance(value, types.FunctionType):
             return self._function(value)
@@ -126,7 +123,7 @@ class _Reading:
             return _items(_public(value)) if is_users_module(value.__name__) else [value.__name__]
         if isinstance(value, set | frozenset):
             return sorted(fingerprint(item, self._ours) for item in value)
-        own_type = [type(value)] if self._reads(type(value).__module__) else []
+        own_type = [type(value)] if is_users_module(type(value).__module__) else []
         if isinstance(value, tuple | list | collections.deque):
             return [*own_type, *value]
         if isinstance(value, dict | types.MappingProxyType):
@@ -156,7 +153,7 @@ class _Reading:
             yield from _items(getattr(value, "__dict__", {}))
 
     def _class(self, cls: type) -> Iterator[Any]:
-        if not self._reads(cls.__module__):
+        if not is_users_module(cls.__module__):
             yield cls.__qualname__
             return
         self.found_code = True
@@ -174,7 +171,10 @@ class _Reading:
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # not yet assigned
                 cells.append(cell.cell_contents)
-        if not self._reads(function.__globals__.get("__name__")):
+        module = str(function.__globals__.get("__name__"))
+        if not is_users_module(module):
+            if self._ours and module.startswith("pgjax."):
+                yield package_digest(module.split(".")[1])
             yield from (function.__code__.co_qualname, *cells)
             return
         self.found_code = True
@@ -188,7 +188,7 @@ class _Reading:
         """The value or, of a module, only the attributes that the code mentions."""
         if not isinstance(value, types.ModuleType):
             yield value
-        elif not self._reads(value.__name__):
+        elif not is_users_module(value.__name__):
             yield value.__name__
         elif value.__name__ not in seen:
             seen.add(value.__name__)

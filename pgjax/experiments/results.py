@@ -260,12 +260,14 @@ class Results:
         setting: str | None = None,
         algo: Algorithm | None = None,
         env: Any = None,
+        unfinished: bool = False,
         **labels: Any,
     ) -> tuple[Algorithm, Any]:
         """One run's `(algo, state)`, chosen by its seed and its grid values or setting id.
 
         `algorithm=` and `env=` choose among several by name. After `load`, pass as `algo=` and
         `env=` the objects that hold code of your own, since loading never imports any.
+        `unfinished` also takes a run from its checkpoint.
         """
         if isinstance(env, str):
             labels, env = labels | {"env_name": env}, None
@@ -285,6 +287,7 @@ class Results:
             seed=seed,
             file=self._files.get((setting, seed)),
             name=self.name(setting),
+            unfinished=unfinished,
         )
 
     def __repr__(self) -> str:

@@ -1,10 +1,8 @@
 """What a traced program reveals before it is compiled: its size, and the inputs it ignores."""
 
 import functools
-import hashlib
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -114,12 +112,3 @@ def with_explicit_inputs(closed: Any) -> tuple[Any, list[Any]]:
     ).jaxpr
     jaxpr, read = prune(jaxpr, [True] * len(jaxpr.outvars))
     return jaxpr, [value for value, used in zip(closed.consts, read, strict=True) if used]
-
-
-def digest(jaxpr: Any, consts: Any) -> str:
-    """A hash that is equal for programs that compute the same thing in the same way."""
-    hashed = hashlib.sha256(re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(jaxpr)).encode())
-    nested = [p for e in equations(jaxpr) for p in e.params.values() if hasattr(p, "consts")]
-    for const in (*consts, *(const for closed in nested for const in closed.consts)):
-        hashed.update(np.asarray(const).tobytes() if const.dtype.kind in "biuf" else b"")
-    return hashed.hexdigest()[:16]

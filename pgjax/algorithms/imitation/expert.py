@@ -5,6 +5,7 @@ import math
 import os
 from typing import Annotated, Any, Self
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -55,6 +56,8 @@ class Expert(Config):
 def _check(name: str, value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         return Expert.of(*agents.read_agent(os.fspath(value)))
+    if isinstance(value, nn.Module):
+        raise InputError(f"{name} is a network without weights; give a function or an agent")
     return checks.optional(checks.function)(name, value)
 
 

@@ -107,7 +107,7 @@ class GAIL(Wrapper, GradientLearner, name="gail"):
         if not self.absorbing:
             return reward
         gamma = self.learner.gamma
-        horizon = gamma / jnp.maximum(1 - gamma, 1 / state.spec.max_steps)
+        horizon = gamma / jnp.where(gamma < 1, 1 - gamma, 1 / state.spec.max_steps)
         later = horizon * _REWARDS[self.reward](self._absorbing_logit(state))
         return reward + jnp.where(steps.terminated, later, 0)
 

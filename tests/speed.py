@@ -1,0 +1,7 @@
+"""For tests whose time goes into compiling a program that then runs for a moment."""
+
+QUICK_TO_COMPILE = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+}
