@@ -65,7 +65,7 @@ def test_online_updates_equal_a_plain_loop(name):
         if batch.done:
             e, z, y, interest = 0, 0, 0, 1
             endings.add(bool(batch.terminated.item()))
-    assert endings == {True, False}
+    assert endings == ({False} if average else {True, False})
     np.testing.assert_allclose(table(state.params["actor"]), theta, 1e-3, 1e-4)
     values = (special.softmax(theta, -1) * q).sum(-1) if name == "advantage-ac" else v
     np.testing.assert_allclose(algo.value(state, np.arange(5)), values, 1e-3, 1e-4)

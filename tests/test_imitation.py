@@ -78,7 +78,7 @@ def test_gail_matches_the_expert_and_never_reads_the_reward():
     shown = pg.Demonstrations(np.ones((100, 1)), np.arange(100) < 80)
     learner = pg.A2C(network=pg.Linear(), learning_rate=3e-3, gamma=0.0, entropy_coef=0.0)
     algo = pg.GAIL(demonstrations=shown, learner=learner, network=pg.Linear(), learning_rate=0.05)
-    env = pg.make(Toy())
+    algo, env = algo.replace(absorbing=False), pg.make(Toy())
     states = [
         pg.train(algo, pg.make(env, reward=r), KEY, 40_000, evaluations=0)[0] for r in (1, -7)
     ]

@@ -153,8 +153,11 @@ def test_old_programs_are_let_go(monkeypatch):
     monkeypatch.setattr(programs, "_KEPT", 2)
     monkeypatch.setattr(programs, "_programs", {})
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
-    for steps in (1, 2, 2, 3):
+    for steps in (1, 2, 2):
         programs.program_for(ALGO.replace(num_steps=steps), GRID, Logging(0))
+    assert len(programs._programs) == 2
+    cleared.clear()  # the patches count as an edit
+    programs.program_for(ALGO.replace(num_steps=3), GRID, Logging(0))
     assert len(programs._programs) == len(cleared) == 1
 
 

@@ -130,7 +130,7 @@ def test_memory_does_not_grow_with_the_budget():
 @pytest.mark.parametrize(
     ("schedule", "formula"),
     [
-        (pg.LinearSchedule(0.5, 0.0, 60), lambda t: 0.5 * np.maximum(0, 1 - t / 60)),
+        (pg.LinearSchedule(0.5, 0.1, 60), lambda t: 0.1 + 0.4 * np.maximum(0, 1 - t / 60)),
         (pg.ExponentialSchedule(0.5, 0.1, 60), lambda t: 0.1 + 0.4 * np.exp(-t / 60)),
         (pg.InverseSchedule(0.5, 0.1, 60, power=2), lambda t: 0.1 + 0.4 / (1 + t / 60) ** 2),
     ],

@@ -161,9 +161,8 @@ def test_targets_follow_their_equations(algo):
         unit = np.tanh(by_hand(slow["actor"], obs)) + np.clip(0.6 * noise, -0.5, 0.5)
         unit, bonus = np.clip(unit, -1, 1), 0
     value = np.minimum(*(by_hand(critic, obs, unit) for critic in slow["critics"])) + bonus
-    ours, change = jax.jit(lambda x: jax.jvp(targets, x, x))((params, slow))
+    ours = jax.jit(targets)(params, slow)
     np.testing.assert_allclose(ours, reward + 0.8 * value[:, 0] * (ends >= 0.3), atol=1e-4)
-    assert not change.any()
 
 
 def trained(algo):

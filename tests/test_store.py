@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from speed import QUICK_TO_COMPILE
 from toys import Walk, assert_identical
 
 import pgjax as pg
@@ -264,13 +265,21 @@ def test_a_later_format_is_refused(tmp_path):
         pg.load(manifest.parent)
 
 
-@pytest.mark.parametrize("name", ["dagger", "gail", "lstd", "mcts"])
-def test_an_agent_of_format_1_whose_state_has_grown_acts_as_it_did(name):
-    algo, state = pg.load_agent(DATA / "format-1-agents" / f"{name}.npz")
-    expected = json.loads((DATA / "format-1-agents" / "probs.json").read_text())[name]
-    np.testing.assert_allclose(algo.policy(state, np.arange(3)).probs, expected, atol=1e-6)
-    later, _ = jax.eval_shape(algo.step, state, pg.gridworld("S..G", max_steps=10))
-    assert jax.tree.structure(later) == jax.tree.structure(state)
+ACTED = json.loads((DATA / "format-1-algorithms.json").read_text())
+
+
+@pytest.mark.parametrize("name", ACTED)
+def test_an_agent_of_format_1_acts_as_it_did_and_trains_on(name):
+    results, expected = pg.load(DATA / "format-1-algorithms"), ACTED[name]
+    (algo, state), obs = results.agent(algorithm=name), np.array(expected["obs"])
+    env = results.configuration(*results.find(algorithm=name))[1]
+    policy = algo.policy(state, obs)
+    found = policy.probs if isinstance(env.spec.action, pg.Discrete) else policy.mode()
+    np.testing.assert_allclose(found, expected["policy"], 1e-4, 1e-5)
+    if "value" in expected and "simulations" not in algo.fields():  # a search has its own noise
+        np.testing.assert_allclose(algo.value(state, obs), expected["value"], 1e-4, 1e-5)
+    later, _ = jax.jit(algo.step, compiler_options=QUICK_TO_COMPILE)(state, env)
+    assert int(later.steps) > int(state.steps) >= 200 and not algo.diverged(later)
 
 
 def test_a_sweep_of_format_1_goes_on_only_if_todays_code_gives_its_numbers(tmp_path):

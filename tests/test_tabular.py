@@ -83,17 +83,29 @@ def test_one_hot_linear_q_is_tabular_q():
 
 @pytest.mark.parametrize("traces", ["accumulating", "replacing"])
 def test_sarsa_lambda_matches_a_plain_loop(traces):
-    batch, q, mean = recorded(cut=0), np.zeros((S, A)), 0.0
+    batch, q = recorded(cut=0), np.zeros((S, A))
     for episode in episodes_of(batch):
         z = np.zeros((S, A))
         for t, (s, a, r, later, ended, _) in enumerate(episode):
-            error = r - mean + (0 if ended else 0.9 * q[later, episode[t + 1][1]]) - q[s, a]
+            error = r + (0 if ended else 0.9 * q[later, episode[t + 1][1]]) - q[s, a]
             z *= 0.9 * 0.7
             z[s, a] = 1 + z[s, a] * (traces == "accumulating")
-            q, mean = q + 0.2 * error * z, mean + 0.05 * error
-    fields = {"learning_rate": 0.2, "td_lambda": 0.7, "reward_learning_rate": 0.05}
+            q = q + 0.2 * error * z
+    fields = {"learning_rate": 0.2, "td_lambda": 0.7}
     close(learned("sarsa", batch, traces=traces, **fields), q)
     close(learned("linear-sarsa", batch, traces=traces, features=one_hot, **fields), q)
+
+
+def test_differential_sarsa_matches_a_plain_loop():
+    batch, q, mean = recorded(cut=0), np.zeros((S, A)), 0.0
+    batch = batch.replace(terminated=np.zeros_like(batch.terminated))
+    steps = steps_of(batch)
+    for (s, a, r, later, *_), following in itertools.pairwise(steps):
+        error = r - mean + 0.9 * q[later, following[1]] - q[s, a]
+        q[s, a], mean = q[s, a] + 0.2 * error, mean + 0.05 * error
+    found = learned("sarsa", batch, learning_rate=0.2, reward_learning_rate=0.05)
+    last = steps[-1][:2]  # its next action is drawn
+    close(np.asarray(found.at[last].set(q[last])), q)
 
 
 def test_expected_sarsa_matches_a_plain_loop():

@@ -66,7 +66,8 @@ class Transition(struct.PyTreeNode):
         if self.time is not None:
             return self.time
         index = jnp.arange(len(self.reward))[:, None]
-        starts = jnp.where(jnp.roll(self.terminated | self.cut, 1, axis=0), index, 0)
+        ends = jnp.logical_or(self.terminated, self.cut)
+        starts = jnp.where(jnp.roll(ends, 1, axis=0), index, 0)
         return index - jax.lax.cummax(starts, axis=0)
 
 

@@ -35,7 +35,7 @@ def act_once(
     action = policy.mode() if greedy else policy.sample(action_key)
     step: Step = jax.vmap(env.step)(env_keys, running.env_state, action)
     if not isinstance(env, FiniteMDP):  # whose tables have been checked
-        step = _guarded(step, running.obs, env.spec.observation)
+        step = _guarded(step, getattr(running.obs, "obs", running.obs), env.spec.observation)
     transition = Transition(
         obs=running.obs,
         action=action,
