@@ -15,8 +15,8 @@ from jax.extend.core import jaxprs_in_params
 from workloads import WORKLOADS, Workload
 
 import pgjax as pg
+from pgjax._cpu.jaxprs import multiplications, prune
 from pgjax.core.text import describe, parsed
-from pgjax.ops.jaxprs import multiplications, prune
 
 Measured = tuple[dict[str, float], list[Any]]
 """The figures, and each seed's last state."""

@@ -17,10 +17,9 @@ import pandas as pd
 from controls import untrained
 
 import pgjax as pg
-from pgjax import exact
-from pgjax.algorithms.visits import Optimistic, Softmax, VisitSchedule
+from pgjax import Optimistic, Softmax, VisitSchedule, exact
+from pgjax._cpu.compiling import compile_for
 from pgjax.experiments.presets import tables
-from pgjax.training.compiling import compile_for
 
 CLAIMS: dict[str, Callable[..., Any]] = {}
 _COMPILED: dict[Any, Any] = {}

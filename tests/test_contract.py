@@ -12,8 +12,8 @@ from speed import QUICK_TO_COMPILE
 from toys import Walk, arrays, assert_identical, suits, taught
 
 import pgjax as pg
+from pgjax._cpu.kernels import plain
 from pgjax.experience import rollout
-from pgjax.ops.kernels import plain
 
 STEPS = 2000
 every_algorithm = pytest.mark.parametrize(

@@ -15,8 +15,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import pgjax as pg
-from pgjax.ops.kernels import plain
-from pgjax.training.compiling import with_steady_products
+from pgjax._cpu.compiling import with_steady_products
+from pgjax._cpu.kernels import plain
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="choices made for CPUs")
 

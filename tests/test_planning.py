@@ -6,8 +6,7 @@ import pytest
 from toys import Walk
 
 import pgjax as pg
-from pgjax import exact
-from pgjax.algorithms.visits import Optimistic
+from pgjax import Optimistic, exact
 
 KEY = jax.random.key(0)
 

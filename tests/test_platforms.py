@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import pgjax as pg
+from pgjax._cpu.kernels import call_fused
 from pgjax.experiments import workers
-from pgjax.ops.kernels import call_fused
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a choice made for CPUs")
 

@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from pgjax.algorithms.actor_critic.recurrent import RecurrentPPO
 from toys import OneState
 
 import pgjax as pg
-from pgjax.algorithms.actor_critic.recurrent import RecurrentPPO
 from pgjax.networks.recurrent import GRU
 from pgjax.reporting.watch import _record
 

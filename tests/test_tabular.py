@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import pgjax as pg
-from pgjax import exact
-from pgjax.algorithms.visits import Optimistic, Softmax, VisitSchedule
+from pgjax import Optimistic, Softmax, VisitSchedule, exact
 from pgjax.networks.features import Fourier, TileCoding
 from pgjax.training.loop import Logging
 from pgjax.training.programs import program_for

@@ -1,47 +1,53 @@
 """`Algorithm`: the interface that training, sweeps and the command line rely on."""
 
-import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.algorithms import entry_points, registry
-from pgjax.core import edits, schedules
+from pgjax._cpu.keys import run_key
+from pgjax.algorithms import registry
+from pgjax.core import edits, methods, schedules, transition
+from pgjax.core.checks import Fraction, Size
 from pgjax.core.config import Config
 from pgjax.core.counter import Counter
-from pgjax.core.env import Env, Restarting, is_traced, strong
+from pgjax.core.env import Env, Restarting, SpacesOnly, is_traced, strong
 from pgjax.core.errors import InputError
-from pgjax.core.keys import Key, check_key, fast_key
+from pgjax.core.keys import Key, typed_key
 from pgjax.core.memory import require_memory, tree_bytes
-from pgjax.core.spec import Box, Discrete, kind_of
-from pgjax.core.state import Metrics, TrainState
-from pgjax.core.transition import Transition, check_indices, conform
-from pgjax.experience.episodes import Episodes, play
-from pgjax.ops.distributions import Distribution
+from pgjax.core.methods import compiled_collect
+from pgjax.core.spaces import Box, Dict, Discrete, MultiDiscrete, kind_of, tree_of
+from pgjax.core.spec import Spec
+from pgjax.core.state import Metrics, Running, TrainState
+from pgjax.core.transition import Transition
+from pgjax.core.trees import Obs, Params, Tree
+from pgjax.experience.collectors import Collector, Rollouts, WholeEpisodes
+from pgjax.experience.population import Population
+from pgjax.ops.optimizers import is_finished
+
+State = TypeVar("State", bound=TrainState)
 
 # Parameters beyond this have run away, though float32 has not overflowed yet.
 _RUNAWAY = 1e15
 
 
-class Algorithm(Config):
+class Algorithm(Config, Generic[State]):
     """A frozen pytree of hyperparameters, whose methods are pure functions of a train state.
 
-    A subclass declares its fields and writes `setup`, `policy` and `update`; `name="..."` in the
-    class statement registers it. Its public methods are compiled and its batches checked for it.
+    A subclass declares its fields, and writes `setup`, `policy` and `update`. In the class
+    statement, `name="..."` registers it, and `presets="ppo"` lends it another's presets.
     """
 
-    observation_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
-    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, Box)
-    not_in_update: ClassVar[dict[str, str]] = {}
-    """The methods that `update` does not call, each with what to override in its place."""
+    observation_spaces: ClassVar[tuple[type, ...]] = (Discrete, MultiDiscrete, Box, Dict)
+    """The kinds of observation that it takes. The entries of a `Dict` must be among them too."""
+    action_spaces: ClassVar[tuple[type, ...]] = (Discrete, MultiDiscrete, Box)
+    """The kinds of action that it takes."""
+    presets: ClassVar[str | None] = None
 
-    def __init_subclass__(cls, name: str | None = None) -> None:
+    def __init_subclass__(cls, name: str | None = None, presets: str | None = None) -> None:
         super().__init_subclass__()
-        for method, wrap in entry_points.WRAPPERS.items():
-            if method in vars(cls):
-                setattr(cls, method, wrap(vars(cls)[method]))
+        cls.presets = presets
         if name is not None:
             registry.register(name, cls)
 
@@ -51,158 +57,245 @@ class Algorithm(Config):
         return registry.name_of(self)
 
     @property
-    def maximizes(self) -> str:
-        """The objective, as `pgjax.exact` names it."""
-        return "start_value"
+    def collector(self) -> Collector | None:
+        """How `collect` gathers experience. Without one, write `collect` yourself."""
+        return None
 
-    @property
-    def remembers(self) -> bool:
-        """Whether the policy depends on earlier observations, so that only `act` gives it."""
-        return type(self).initial_memory is not Algorithm.initial_memory
-
-    def unwrapped(self, state: Any) -> tuple["Algorithm", Any]:
-        """The algorithm that really acts, and its state."""
-        return self, state
-
-    def setup(self, state: Any, key: Key, env: Env) -> Any:
+    def setup(self, state: TrainState, key: Key, env: Env) -> State:
         """Add parameters, and whatever else the algorithm keeps, to a bare state."""
-        return state
+        return state  # type: ignore[return-value]
 
-    def begin(self, state: Any, env: Env) -> Any:
-        """Start the environments that `collect` keeps running. Follows `setup`."""
-        return state
-
-    def collect(self, state: Any, env: Env) -> tuple[Any, Any]:
-        """Gather one iteration's experience, and add its steps to `state.steps`."""
-        raise NotImplementedError
-
-    def update(self, state: Any, batch: Any) -> tuple[Any, Metrics]:
-        """Learn from a batch. Metrics are scalars, and NaN where there is nothing to report.
-
-        A batch that `collect` has not counted is added to `state.steps` first.
-        """
-        raise NotImplementedError
-
-    def policy(self, state: Any, obs: Any) -> Distribution:
+    def policy(self, state: State, obs: Obs) -> Any:
         """The distribution that evaluation draws from, for one observation or a batch."""
         raise NotImplementedError
 
-    def value(self, state: Any, obs: Any) -> jax.Array:
+    def value(self, state: State, obs: Obs) -> jax.Array:
         """The estimated value of one observation or a batch."""
         raise InputError(f"{self.name} has no critic, so it has no value function")
 
-    def behaviour(self, state: Any, obs: Any) -> Distribution:
-        """The distribution that `collect` draws from."""
+    def behaviour(self, state: State, obs: Obs) -> Any:
+        """The distribution that `collect` draws from; by default `policy`."""
         return self.policy(state, obs)
 
-    def initial_memory(self, state: Any, count: int) -> Any:
-        """Zeros `[count, ...]` for a policy with memory."""
-        return None
+    def update(self, state: State, batch: Any) -> tuple[State, Metrics]:
+        """Learn from a batch. Metrics are scalars, and NaN where there is nothing to report."""
+        raise NotImplementedError
 
-    def act(self, state: Any, obs: Any, memory: Any, explore: bool = False) -> tuple[Any, Any]:
-        """The distribution at `obs` and the next memory. Policies with memory override this."""
-        return (self.behaviour if explore else self.policy)(state, obs), memory
+    def init(self, key: Key, env: Env | Spec) -> State:
+        """A fresh train state. With only a `Spec`, the environments start at the first `collect`.
 
-    def view(self, env: Env) -> Env:
-        """The environment as the algorithm meets it. A planner's observations show its states."""
-        return Restarting(env) if self.maximizes == "average_reward" else env
-
-    def meets(self, state: Any, env: Env) -> Env:
-        """The `view` of the environment at this point of training."""
-        return self.view(env.after_steps(self.unwrapped(state)[1].steps.to_float()))
-
-    def init(self, key: Key, env: Env) -> Any:
-        """A fresh train state."""
-        check_key(key)
+        >>> state = pg.PPO().init(jax.random.key(0), pg.Spec(pg.Box((3,)), pg.Discrete(2), 100))
+        >>> pg.PPO().policy(state, jnp.zeros(3)).probs.tolist()
+        [0.5, 0.5]
+        """
+        key, env = typed_key(key), SpacesOnly(env) if isinstance(env, Spec) else env
         self.check_env(env)
         with edits.current((self, env)):
             return _init(self, key, env)
 
-    def step(self, state: Any, env: Env) -> tuple[Any, Metrics]:
+    @compiled_collect
+    def collect(self, state: State, env: Env) -> tuple[State, Any]:
+        """Gather one iteration's experience, and add its steps to `state.steps`."""
+        if self.collector is None:
+            raise NotImplementedError(f"{type(self).__name__} needs a collector, or a collect")
+        return self.collector.collect(self, state, env)
+
+    def step(self, state: State, env: Env) -> tuple[State, Metrics]:
         """One iteration: `collect`, then `update`."""
         _require_env(env)
         return _step(self, state, env)
 
+    def gradient(self, state: State, episodes: Transition) -> Params:
+        """The estimate of ∇J from whole episodes, for the actor's parameters. Nothing learns.
+
+        This is what `gradient_diagnostics` measures.
+        """
+        raise InputError(f"{self.name} estimates no policy gradient; give an estimator")
+
+    def initial_memory(self, state: State, count: int) -> Tree:
+        """Zeros `[count, ...]` for a policy with memory. It starts each episode at these."""
+        return None
+
+    def act(self, state: State, obs: Obs, memory: Tree, explore: bool = False) -> tuple[Any, Tree]:
+        """The distribution at `obs` and the next memory. Policies with memory override this."""
+        return (self.behaviour if explore else self.policy)(state, obs), memory
+
+    def decide(self, state: State, running: Running, explore: bool) -> tuple[Any, Tree]:
+        """`act` in the running environments. A planner overrides this to see their states."""
+        return self.act(state, running.obs, running.memory, explore)
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the policy depends on earlier observations."""
+        return type(self).initial_memory is not Algorithm.initial_memory
+
+    @property
+    def maximizes(self) -> str:
+        """The objective, as `pgjax.exact` names it."""
+        return "start_value"
+
+    def unwrapped(self, state: State) -> tuple["Algorithm", Any]:
+        """The algorithm that really acts, and its state."""
+        return self, state
+
+    def meets(self, state: State, env: Env) -> Env:
+        """The environment as the algorithm meets it at this point of training."""
+        env = env.after_steps(self.unwrapped(state)[1].steps.to_float())
+        return Restarting(env) if self.maximizes == "average_reward" else env
+
+    def begin(self, state: State, env: Env) -> State:
+        """Start the environments that `collect` keeps running, unless they run already."""
+        if self.collector is None or state.running is not None or isinstance(env, SpacesOnly):
+            return state
+        return self.collector.begin(self, state, env)
+
+    def steps_per_iteration(self) -> int | None:
+        """The steps that each iteration takes, or None if that varies."""
+        return None if self.collector is None else self.collector.steps
+
     def check_env(self, env: Env) -> None:
         """Raise `InputError` unless the algorithm suits the environment."""
         _require_env(env)
-        for role, space, allowed in (
-            ("observations", env.spec.observation, self.observation_spaces),
-            ("actions", env.spec.action, self.action_spaces),
+        spec = env.spec
+        seen = [spec.observation, *jax.tree.leaves(spec.unmasked(tree_of(spec.observation)))]
+        for role, spaces, allowed in (
+            ("observations", seen, self.observation_spaces),
+            ("actions", [spec.action], self.action_spaces),
         ):
-            if not isinstance(space, allowed):
-                raise InputError(
-                    f"{self.name} needs {kind_of(allowed)} {role}, but {env.name} has {space}"
-                )
+            if not all(isinstance(space, allowed) for space in spaces):
+                kind = kind_of(allowed).replace("any", "other")
+                raise InputError(f"{self.name} needs {kind} {role}, but {env.name} has {spaces[0]}")
 
-    def check_batch(self, state: Any, batch: Any) -> Any:
+    def check_batch(self, state: State, batch: Any) -> Any:
         """Return the batch in the form that `update` expects, or raise `InputError`."""
-        return conform(batch, state.spec)
+        if self.collector is None:
+            return transition.conform(batch, state.spec)
+        return self.collector.conform(state, batch)
 
-    def check_values(self, state: Any, batch: Any) -> None:
+    def check_values(self, state: State, batch: Any) -> None:
         """Raise `InputError` for what a batch must not hold. Traced values pass."""
         if not isinstance(batch, Transition):
             return
-        check_indices(batch, state.spec)
+        transition.check_values(batch, state.spec)
         flags = batch.terminated, True if batch.valid is None else batch.valid
         if (
             self.maximizes == "average_reward"
             and not is_traced(flags)
-            and np.any(np.logical_and(*flags))
+            and np.logical_and(*flags).any()
         ):
             raise InputError(
                 f"{self.name} learns the average reward, so its task never terminates: mark an "
                 "ending as truncated, with the next episode's first observation as next_obs"
             )
 
-    def steps_per_iteration(self) -> int | None:
-        """The steps that each iteration takes, or None if that varies."""
-        return None
+    def as_episodes(self, state: State, batch: Transition) -> Transition:
+        """For `gradient`: the checked batch, with `valid`, and with zeros in its padding."""
+        return transition.inert(self.check_batch(state, batch), state.spec).with_valid()
 
     def scheduled_fields(self) -> list[str]:
-        """The fields that can follow a schedule."""
-        scheduled = schedules.rate, schedules.probability
-        return [name for name, check in self.field_checks().items() if check in scheduled]
+        """The fields that are in use and can follow a schedule of the steps taken."""
+        checks = schedules.rate, schedules.optional_rate, schedules.probability
+        unused = {"epsilon"} if getattr(self, "exploration", None) is not None else set()
+        if is_finished(getattr(self, "optimizer", None)):
+            unused |= {"learning_rate", "critic_learning_rate"}
+        return [
+            name
+            for name, check in self.field_checks().items()
+            if check in checks and name not in unused
+            if not isinstance(getattr(self, name), schedules.VisitSchedule | None)
+        ]
 
-    def rates(self, state: Any) -> Metrics:
+    def rates(self, state: State) -> Metrics:
         """The present value of each of those fields."""
         return {
             name: schedules.value_at(getattr(self, name), state.steps)
             for name in self.scheduled_fields()
         }
 
-    def diverged(self, state: Any) -> jax.Array:
+    def diverged(self, state: State) -> jax.Array:
         """Whether any parameter is NaN, infinite or beyond 1e15."""
         sound = [jnp.all(jnp.abs(leaf) < _RUNAWAY) for leaf in jax.tree.leaves(state.params)]
         return ~jnp.all(jnp.array(sound, bool))
 
 
-def _require_env(env: Any) -> None:
+class RolloutAlgorithm(Algorithm[State]):
+    """Collects `num_steps` steps from each of `num_envs` environments that keep running."""
+
+    gamma: Fraction = 0.99
+    """The discount γ."""
+    num_envs: Size = 1
+    """Environments that run side by side."""
+    num_steps: Size = 1
+    """Steps of each environment between two updates."""
+
+    def validate(self) -> None:
+        self.steps_per_iteration()
+
+    @property
+    def collector(self) -> Collector:
+        return Rollouts(self.num_envs, self.num_steps)
+
+
+class EpisodeAlgorithm(Algorithm[State]):
+    """Collects one whole episode from each of `num_envs` environments, padded with `batch.valid`."""
+
+    gamma: Fraction = 0.99
+    """The discount γ."""
+    num_envs: Size = 1
+    """Whole episodes between two updates."""
+
+    @property
+    def collector(self) -> Collector:
+        return WholeEpisodes(self.num_envs)
+
+
+def algorithm(name: str, /, **fields: object) -> Algorithm:
+    """The algorithm of this name, with its class's defaults and these changes.
+
+    >>> pg.algorithm("dqn", dueling=True).dueling
+    True
+    """
+    cls, variant = registry.registered(name)
+    return cls(**variant).replace(**fields)
+
+
+def _require_env(env: object) -> None:
     if not isinstance(env, Env):
         raise InputError(f"env must come from pgjax.make(...), not be a {type(env).__name__}")
 
 
 @jax.jit
-def _init(algo: Algorithm, key: Key, env: Env) -> Any:
-    state_key, setup_key = jax.random.split(fast_key(key))
-    state = algo.setup(TrainState(env.spec, state_key, Counter.of(0)), setup_key, env)
-    state = strong(algo.begin(state, env))
+def _init(algo: Algorithm[State], key: Key, env: Env) -> State:
+    owners = (vars(base).get("update") for base in type(algo).__mro__)
+    if (
+        algo.scheduled_fields()
+        and type(algo).step is Algorithm.step
+        and not any(map(methods.keeps_clock, owners))
+    ):
+        raise InputError(
+            f"{type(algo).__name__} has fields that follow the clock, which its update must keep; "
+            "decorate that with @pgjax.compiled_update"
+        )
+    state_key, setup_key = jax.random.split(run_key(key))
+    bare = TrainState(spec=env.spec, key=state_key, steps=Counter.of(0))
+    state = strong(algo.begin(algo.setup(bare, setup_key, env), env))
     remedy = "lower buffer_size, num_envs or the network's size"
     require_memory(f"one {algo.name} run on {env.name}", tree_bytes(state), remedy)
     return state
 
 
 @jax.jit
-def _step(algo: Algorithm, state: Any, env: Env) -> tuple[Any, Metrics]:
-    state, metrics = entry_points.iterate(algo, state, env)
-    return state, state.finished.metrics() | algo.rates(state) | metrics
-
-
-def play_agent(
-    algo: Algorithm, state: Any, env: Env, key: Key, count: int, explore: bool = False, **how: bool
-) -> Episodes:
-    """Play `count` fresh episodes with the agent; `how` goes to `play`."""
-    entry_points.check_spaces(state.spec, env)
-    actor = functools.partial(algo.act, state, explore=explore)
-    keys = jax.random.split(key, count)
-    return play(algo.meets(state, env), actor, keys, algo.initial_memory(state, count), **how)
+def _step(algo: Algorithm[State], state: State, env: Env) -> tuple[State, Metrics]:
+    collected, batch = algo.collect(state, env)
+    collected = collected.replace(pending=collected.steps.low - state.steps.low)
+    batch, info = algo.check_batch(collected, batch), {}
+    if isinstance(batch, Transition):
+        if type(algo).collect is not Algorithm.collect:  # a collector's padding is blank already
+            batch = transition.inert(batch, state.spec)
+        info = transition.info_means(transition.info_totals(batch))
+    elif isinstance(batch, Population):
+        info = batch.info
+    with methods.updating(algo):
+        state, metrics = strong(algo.update(collected, batch))
+    state = state.replace(pending=jnp.zeros_like(state.pending))
+    return state, state.finished.metrics() | algo.rates(state) | info | metrics

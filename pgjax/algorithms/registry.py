@@ -1,18 +1,21 @@
 """Names for algorithms, as the command line, presets and results use them."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from pgjax.core.errors import InputError, lookup
 
-_REGISTRY: dict[str, tuple[Any, dict[str, Any]]] = {}
+_REGISTRY: dict[str, tuple[type, dict[str, object]]] = {}
 _BUILT_IN: set[str] = set()
 
 
-def register(name: str, cls: type, **fields: Any) -> None:
-    """Name an algorithm class or, with `fields`, a variant of one."""
+def register(name: str, cls: type, **fields: object) -> None:
+    """Name an algorithm class or, with `fields`, a variant of one.
+
+    >>> pg.register("far-sighted", pg.QLearning, gamma=0.999)
+    >>> pg.algorithm("far-sighted").gamma
+    0.999
+    """
     if name.strip().lower().replace("_", "-") in _BUILT_IN:
         raise InputError(f"{name!r} is the name of a built-in algorithm; choose another")
     _REGISTRY[name] = (cls, fields)
@@ -28,13 +31,12 @@ def algorithm_names() -> list[str]:
     return sorted(_REGISTRY)
 
 
-def algorithm(name: str, /, **fields: Any) -> Any:
-    """The algorithm of this name, with its class's defaults and these changes."""
-    cls, variant = _REGISTRY[lookup("algorithm", name, algorithm_names())]
-    return cls(**variant).replace(**fields)
+def registered(name: str) -> tuple[type, dict[str, object]]:
+    """The class of this name, and the fields that make it this variant."""
+    return _REGISTRY[lookup("algorithm", name, algorithm_names())]
 
 
-def name_of(algo: Any) -> str:
+def name_of(algo: object) -> str:
     """The most specific registered name that describes `algo`, or else its class's name."""
     fitting = [
         (len(variant), name)
@@ -44,5 +46,5 @@ def name_of(algo: Any) -> str:
     return max(fitting)[1] if fitting else type(algo).__name__
 
 
-def _is(value: Any, wanted: Any) -> bool:
+def _is(value: object, wanted: object) -> bool:
     return not isinstance(value, jax.Array | np.ndarray) and value == wanted

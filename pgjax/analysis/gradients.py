@@ -11,17 +11,18 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy import stats
 
-from pgjax.algorithms.base import Algorithm, play_agent
-from pgjax.algorithms.neural import PolicyLearner
+from pgjax._cpu.kernels import on_cpu
+from pgjax._cpu.keys import run_key
+from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
-from pgjax.core.keys import Key, fast_key
+from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import require_memory
 from pgjax.core.transition import Transition
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.gradients import policy_gradient
-from pgjax.ops.kernels import on_cpu
+from pgjax.experience.collectors import play_agent
 from pgjax.ops.scores import over_weights
 
 Estimator = Callable[[Any, Any, Transition], Any]
@@ -162,7 +163,7 @@ def gradient_diagnostics(
     """
     samples, episodes = checks.whole(2)("samples", samples), checks.size("episodes", episodes)
     algo.check_env(env)
-    if estimator is None and not isinstance(algo, PolicyLearner):
+    if estimator is None and type(algo).gradient is Algorithm.gradient:
         raise InputError(f"{algo.name} estimates no policy gradient; give an estimator")
     estimator = checks.function("estimator", estimator or type(algo).gradient)  # type: ignore
     size = ravel_pytree(over_weights(algo.policy, state)[1])[0].size
@@ -176,7 +177,9 @@ def gradient_diagnostics(
         gradient = policy_gradient(env, algo.policy, state, gamma, objective)
         exact = np.asarray(ravel_pytree(gradient)[0], float)
     with edits.current((algo, env), estimator):
-        estimates, truncated = _draw(algo, state, env, fast_key(key), samples, episodes, estimator)
+        estimates, truncated = _draw(
+            algo, state, env, run_key(key, kind_of_key(state.key)), samples, episodes, estimator
+        )
     return GradientDiagnostics(np.asarray(estimates, float), exact, float(truncated))
 
 

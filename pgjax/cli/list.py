@@ -4,11 +4,12 @@ import argparse
 import inspect
 from typing import Any
 
-from pgjax.algorithms.registry import algorithm, algorithm_names
+from pgjax.algorithms.base import algorithm
+from pgjax.algorithms.registry import algorithm_names
 from pgjax.cli.tables import print_table
 from pgjax.core import text
 from pgjax.core.errors import lookup
-from pgjax.core.spec import kind_of
+from pgjax.core.spaces import kind_of
 from pgjax.envs.make import environment_names, make
 from pgjax.experiments import presets
 

@@ -4,7 +4,8 @@ import argparse
 import functools
 from typing import Any
 
-from pgjax.algorithms.registry import algorithm, algorithm_names
+from pgjax.algorithms.base import algorithm
+from pgjax.algorithms.registry import algorithm_names
 from pgjax.cli.flags import field_values
 from pgjax.cli.running import given, run_sweep
 from pgjax.core import fields

@@ -163,3 +163,6 @@ OptionalFraction = Annotated[float | None, optional(fraction)]
 # Integers fix shapes and loop lengths, so each value has its own compiled program.
 Size = Annotated[int, size]
 Count = Annotated[int, count]
+OptionalSize = Annotated[int | None, optional(size)]
+Function = Annotated[Callable[..., Any], function]
+OptionalFunction = Annotated[Callable[..., Any] | None, optional(function)]

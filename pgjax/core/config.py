@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from pgjax.core import checks, text
+from pgjax.core.docstrings import attribute_docstrings
 from pgjax.core.errors import InputError, by_name, lookup, once_each, quoted
 
 
@@ -41,6 +42,7 @@ class Config:
     __dataclass_fields__: typing.ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         # kw_only lets a subclass add required fields; __init__ below still takes positions.
         dataclasses.dataclass(cls, init=False, repr=False, eq=False, kw_only=True)  # type: ignore
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten_named, cls._build, cls._flatten)
@@ -97,6 +99,14 @@ class Config:
             field.name: getattr(cls, field.name, inspect.Parameter.empty)
             for field in dataclasses.fields(cls)
         }
+
+    @classmethod
+    def field_help(cls) -> dict[str, str]:
+        """The text under each field's declaration. A field that only changes a default keeps it."""
+        found: dict[str, str] = {}
+        for base in reversed(cls.__mro__):
+            found |= attribute_docstrings(base) if issubclass(base, Config) else {}
+        return {name: found.get(name, "") for name in cls.defaults()}
 
     def fields(self) -> dict[str, Any]:
         """Each field's value."""

@@ -40,6 +40,8 @@ def name_of(constructor: Callable[..., Any]) -> str:
 def named(name: str) -> Callable[..., Any]:
     """The class or function that text means by this name."""
     if not name.startswith(_USER):
+        if name not in _CONSTRUCTORS:
+            getattr(sys.modules["pgjax"], name, None)  # the package loads its names on first use
         return _CONSTRUCTORS[lookup("name", name, _CONSTRUCTORS)]
     script = Path(getattr(sys.modules["__main__"], "__file__", None) or "__main__").stem
     in_script = name.replace(f"{_USER}{_identifier(script)}.", f"{_USER}__main__.", 1)

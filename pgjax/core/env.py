@@ -1,25 +1,45 @@
 """The environment interface."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from pgjax.core.config import Config
+from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
+from pgjax.core.trees import Obs, Tree
+
+T = TypeVar("T")
 
 
-class Step(NamedTuple):
-    """One step's outcome. After an ending, `obs` and `state` begin the next episode."""
+class Step(struct.PyTreeNode):
+    """One step's outcome. It unpacks into its first six fields."""
 
-    obs: jax.Array
-    state: Any
+    obs: Obs
+    """What the agent sees next. After an ending it begins the next episode."""
+    state: Tree
+    """The environment's state that goes with `obs`."""
     reward: jax.Array
-    next_obs: jax.Array
+    """A scalar."""
+    next_obs: Obs
     """The true successor, also where the episode ended."""
     terminated: jax.Array
+    """Whether the task has ended, so that nothing more can be earned."""
     truncated: jax.Array
+    """Whether the episode was cut short, as by a time limit."""
+    info: dict[str, Tree] = struct.field(default_factory=dict)
+    """Named arrays. They become `batch.extras`, and the scalars are logged."""
+
+    def _replace(self, **changes: Tree) -> Self:
+        return self.replace(**changes)
+
+    def __iter__(self) -> Iterator[Tree]:
+        yield from (self.obs, self.state, self.reward, self.next_obs)
+        yield from (self.terminated, self.truncated)
 
 
 class Env(Config):
@@ -35,11 +55,11 @@ class Env(Config):
         """Spaces and time limit."""
         raise NotImplementedError
 
-    def reset(self, key: Key) -> tuple[jax.Array, Any]:
+    def reset(self, key: Key) -> tuple[Obs, Tree]:
         """Begin an episode: return its first observation and the environment's state."""
         raise NotImplementedError
 
-    def step(self, key: Key, state: Any, action: jax.Array) -> Step:
+    def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
         """Take the legal action nearest to `action`, and reset if the episode ends."""
         raise NotImplementedError
 
@@ -60,6 +80,23 @@ class Env(Config):
         return {"max_steps": self.spec.max_steps}
 
 
+class SpacesOnly(Env):
+    """Stands for an environment of which only the `Spec` is known."""
+
+    declared: Spec
+
+    @property
+    def name(self) -> str:
+        return "the Spec"
+
+    @property
+    def spec(self) -> Spec:
+        return self.declared
+
+    def reset(self, key: Key) -> tuple[Obs, Tree]:
+        raise InputError("a Spec cannot be played; give an environment from pgjax.make(...)")
+
+
 class Restarting(Env):
     """`inner` as a continuing task: a termination leads to the next episode's first state."""
 
@@ -69,27 +106,29 @@ class Restarting(Env):
     def spec(self) -> Spec:
         return self.inner.spec
 
-    def reset(self, key: Key) -> tuple[jax.Array, Any]:
+    def reset(self, key: Key) -> tuple[Obs, Tree]:
         return self.inner.reset(key)
 
-    def step(self, key: Key, state: Any, action: jax.Array) -> Step:
+    def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
         step = self.inner.step(key, state, action)
-        return step._replace(
-            next_obs=jnp.where(step.terminated, step.obs, step.next_obs),
+        return step.replace(
+            next_obs=jax.tree.map(
+                lambda new, old: jnp.where(step.terminated, new, old), step.obs, step.next_obs
+            ),
             terminated=jnp.zeros_like(step.terminated),
             truncated=step.terminated | step.truncated,
         )
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     """Whether any leaf is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def strong(tree: Any) -> Any:
+def strong(tree: T) -> T:
     """Drop weak types, which would make a second call with the first one's output recompile."""
 
-    def fix(leaf: Any) -> Any:
+    def fix(leaf: jax.Array) -> jax.Array:
         leaf = jnp.asarray(leaf)
         return (
             jax.lax.convert_element_type(leaf, leaf.dtype) if jax.typeof(leaf).weak_type else leaf

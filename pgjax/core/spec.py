@@ -1,8 +1,8 @@
-"""What an algorithm may know about an environment: its spaces and its time limit."""
+"""What an algorithm may know about an environment: its spaces, its mask and its time limit."""
 
+import functools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,164 +10,209 @@ import numpy as np
 
 from pgjax.core import checks
 from pgjax.core.errors import InputError
+from pgjax.core.spaces import (
+    Box,
+    Dict,
+    Discrete,
+    Leaf,
+    MultiDiscrete,
+    Space,
+    batch_shape,
+    cast,
+    map_leaves,
+    tree_of,
+)
 from pgjax.core.text import constructible
+from pgjax.core.trees import Obs, Tree
 
-# Environments write float32's largest value where they mean "unbounded".
-_UNBOUNDED = 1e30
+MASK = "action_mask"
 
-
-@constructible
-@dataclass(frozen=True)
-class Discrete:
-    """The integers 0 … n − 1, as int32 scalars."""
-
-    n: int
-    shape: ClassVar[tuple[int, ...]] = ()
-    dtype: ClassVar[Any] = np.int32
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "n", checks.size("a Discrete space's n", self.n))
-
-    def clip(self, value: Any) -> jax.Array:
-        """The nearest member of the space."""
-        return jnp.clip(jnp.asarray(value, self.dtype), 0, self.n - 1)
-
-    def encode(self, value: Any) -> jax.Array:
-        """A network's input: one-hot, `[...] -> [..., n]`."""
-        return jax.nn.one_hot(value, self.n, dtype=np.float32)
-
-    def __str__(self) -> str:
-        return f"Discrete({self.n})"
-
-
-@constructible
-@dataclass(frozen=True)
-class Box:
-    """Float32 arrays of one shape. Each bound is one number, or a flat tuple of one an element."""
-
-    shape: tuple[int, ...]
-    low: float | tuple[float, ...] = -math.inf
-    high: float | tuple[float, ...] = math.inf
-    binary: bool = False
-    """Whether every element is exactly 0 or 1, which lets replay store it as one bit."""
-    dtype: ClassVar[Any] = np.float32
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", _shape(self.shape))
-        for name in "low", "high":
-            bound = getattr(self, name)
-            is_flat = isinstance(bound, tuple) and len(bound) == self.size and _are_numbers(*bound)
-            if not _are_numbers(bound) and not is_flat:
-                object.__setattr__(self, name, _compact(name, bound, self.shape))
-        if not np.all(np.less_equal(self.low, self.high)):
-            raise InputError(f"a Box needs low <= high, not {self.low} and {self.high}")
-
-    @classmethod
-    def between(cls, low: Any, high: Any, shape: tuple[int, ...]) -> Self:
-        """The box with bounds given as numbers or arrays that broadcast to `shape`."""
-        shape = _shape(shape)
-        return cls(shape, _compact("low", low, shape), _compact("high", high, shape))
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self.shape)
-
-    @property
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Low and high, each of the space's shape."""
-        low, high = (np.resize(np.float32(bound), self.shape) for bound in (self.low, self.high))  # type: ignore[arg-type]
-        return low, high
-
-    @property
-    def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
-        """The map from [−1, 1] onto each bounded element. Unbounded ones get radius 1."""
-        low, high = self.bounds
-        bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
-        inner_low, inner_high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        return np.clip((inner_low + inner_high) / 2, low, high), (inner_high - inner_low) / 2
-
-    def squash(self, value: jax.Array) -> jax.Array:
-        """centre + radius · tanh(value)."""
-        centre, radius = self.centre_and_radius
-        return centre + radius * jnp.tanh(value)
-
-    def clip(self, value: Any) -> jax.Array:
-        """The nearest member of the space; NaN counts as zero."""
-        return jnp.clip(jnp.nan_to_num(jnp.asarray(value, self.dtype)), *self.bounds)
-
-    def encode(self, value: Any) -> jax.Array:
-        """A network's input: the value in float32."""
-        return jnp.asarray(value, np.float32)
-
-    def __str__(self) -> str:
-        return f"Box{self.shape}"
-
-
-def _are_numbers(*values: object) -> bool:
-    return all(isinstance(value, int | float) for value in values)
-
-
-def _shape(shape: Any) -> tuple[int, ...]:
-    sizes = shape if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
-    return tuple(checks.count("each size in a Box's shape", size) for size in sizes)
-
-
-def _compact(name: str, bound: Any, shape: tuple[int, ...]) -> float | tuple[float, ...]:
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(bound)):
-        return -math.inf if name == "low" else math.inf  # a space is fixed when compiling
-    try:
-        array = np.asarray(bound, float)
-        flat = (
-            array if array.shape == (math.prod(shape),) else np.broadcast_to(array, shape).ravel()
-        )
-    except (TypeError, ValueError) as error:
-        wanted = f"a number or an array that fits the shape {shape}"
-        raise InputError(f"a Box's {name} must be {wanted}, not {bound!r}") from error
-    flat = np.where(np.abs(flat) > _UNBOUNDED, np.copysign(np.inf, flat), flat).astype(np.float32)
-    return float(flat[0]) if len(set(flat.tolist())) == 1 else tuple(flat.tolist())
-
-
-Space = Discrete | Box
+_MOST_COMBINATIONS = 2**20
 
 
 @constructible
 @dataclass(frozen=True)
 class Spec:
-    """An environment's spaces, and the most steps that an episode can take."""
+    """An environment's spaces, and the most steps that an episode can take.
+
+    An observation's entry `action_mask` is nonzero for the actions that may be taken. For
+    `Discrete(n)` its shape is `(n,)`. For `MultiDiscrete(sizes)` it is either `sizes`, with an
+    element for each combination, or `(sum(sizes),)`, with each choice's options side by side.
+
+    >>> seen = pg.Dict({"cell": pg.Discrete(9), "action_mask": pg.Box((3,), dtype=bool)})
+    >>> spec = pg.Spec(seen, pg.Discrete(3), max_steps=100)
+    >>> spec.masked(jnp.ones(3), {"cell": 4, "action_mask": jnp.array([1, 0, 1])}).tolist()
+    [1.0, -inf, 1.0]
+    """
 
     observation: Space
-    action: Space
+    action: Leaf
     max_steps: int
 
     def __post_init__(self) -> None:
-        for role in "observation", "action":
-            if not isinstance(space := getattr(self, role), Discrete | Box):
-                raise InputError(f"the {role} space must be pg.Discrete or pg.Box, not {space!r}")
+        if not isinstance(self.observation, Space):
+            raise InputError(
+                "the observation space must be pg.Discrete, pg.MultiDiscrete, pg.Box or pg.Dict, "
+                f"not {self.observation!r}"
+            )
+        if not isinstance(self.action, Leaf):
+            raise InputError(
+                f"the action space must be pg.Discrete, pg.MultiDiscrete or pg.Box, not {self.action!r}"
+            )
+        if isinstance(self.action, Box) and self.action.dtype != np.float32:
+            raise InputError(
+                f"a Box of actions holds float32, not {self.action.dtype}; for whole numbers use "
+                "pg.MultiDiscrete"
+            )
         object.__setattr__(self, "max_steps", checks.size("max_steps", self.max_steps))
+        if self.has_mask:
+            self._check_mask()
+
+    def _check_mask(self) -> None:
+        if isinstance(self.action, Box):
+            raise InputError(f"{MASK} needs discrete actions, not {self.action}; rename the entry")
+        sizes = self.action.sizes if isinstance(self.action, MultiDiscrete) else (self.action.n,)
+        shapes = list(dict.fromkeys([sizes, (sum(sizes),)]))
+        if not isinstance(self._mask, Box) or self._mask.shape not in shapes:
+            raise InputError(
+                f"{MASK} is {self._mask}, but {self.action} needs a Box of shape "
+                + ", for its combinations, or ".join(map(str, shapes))
+                + ", for each choice's options side by side" * (len(shapes) > 1)
+            )
+
+    @property
+    def _mask(self) -> Space | None:
+        return (
+            dict(self.observation.spaces).get(MASK) if isinstance(self.observation, Dict) else None
+        )
+
+    @property
+    def has_mask(self) -> bool:
+        """Whether observations have the entry `action_mask`."""
+        return self._mask is not None
+
+    @property
+    def mask_shape(self) -> tuple[int, ...]:
+        """The shape of the mask, or () without one."""
+        return getattr(self._mask, "shape", ())
+
+    @property
+    def masks_each_choice(self) -> bool:
+        """Whether the mask lists the options of several choices, and not their combinations."""
+        return isinstance(self.action, MultiDiscrete) and self.mask_shape not in (
+            (),
+            self.action.sizes,
+        )
+
+    @property
+    def choices(self) -> Discrete | MultiDiscrete:
+        """The action space, which must be discrete."""
+        if isinstance(self.action, Box):
+            raise InputError(f"this needs discrete actions, not {self.action}")
+        return self.action
+
+    @property
+    def box(self) -> Box:
+        """The action space, which must be continuous."""
+        if not isinstance(self.action, Box):
+            raise InputError(f"this needs continuous actions, not {self.action}")
+        return self.action
 
     @property
     def num_actions(self) -> int:
-        """The number of discrete actions."""
-        assert isinstance(self.action, Discrete)
-        return self.action.n
+        """The number of discrete actions, or of their combinations."""
+        if isinstance(self.action, MultiDiscrete) and self.action.n > _MOST_COMBINATIONS:
+            raise InputError(
+                f"{self.action} has too many combinations to list, as the limit is "
+                f"{_MOST_COMBINATIONS:,}; use a policy-gradient method, which treats each choice apart"
+            )
+        return self.choices.n
+
+    def example_observation(self) -> Obs:
+        """The shapes and dtypes of one observation, for `jax.eval_shape`."""
+        return map_leaves(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), self.observation
+        )
+
+    def unmasked(self, tree: Tree) -> Tree:
+        """An observation, or a pytree of the same structure, without its mask."""
+        return {name: x for name, x in tree.items() if name != MASK} if self.has_mask else tree
+
+    @property
+    def is_tabular(self) -> bool:
+        """Whether observations, apart from the mask, are discrete throughout."""
+        return not any(isinstance(part, Box) for part in self._seen)
+
+    @property
+    def _seen(self) -> list[Tree]:
+        return jax.tree.leaves(self.unmasked(tree_of(self.observation)))
 
     @property
     def num_states(self) -> int:
-        """The number of discrete observations."""
-        assert isinstance(self.observation, Discrete)
-        return self.observation.n
+        """The number of discrete observations, or of their entries' combinations."""
+        if not self.is_tabular:
+            raise InputError(f"this needs discrete observations, not {self.observation}")
+        return checks.size("the number of states", math.prod(part.n for part in self._seen))
+
+    def state_index(self, obs: Obs) -> jax.Array:
+        """The number `[...]` of a discrete observation, below `num_states`."""
+        if isinstance(self.observation, Discrete):
+            return obs
+        index = jnp.zeros(batch_shape("obs", obs, self.observation), np.int32)
+        for part, value in zip(self._seen, jax.tree.leaves(self.unmasked(obs)), strict=True):
+            index = index * part.n + part.index(value)
+        return index
+
+    def observation_at(self, index: jax.Array, mask: jax.Array | None = None) -> Obs:
+        """The observation of this number, with this mask if it has one."""
+        if isinstance(self.observation, Discrete):
+            return index
+        values: list[jax.Array] = []
+        for part in reversed(self._seen):
+            values.insert(0, part.member(index % part.n))
+            index //= part.n
+        obs = jax.tree.unflatten(
+            jax.tree.structure(self.unmasked(tree_of(self.observation))), values
+        )
+        return cast("obs", obs | {MASK: mask} if self.has_mask else obs, self.observation)
+
+    def allowed_options(self, obs: Obs) -> list[jax.Array]:
+        """The mask as flags `[..., size]`: one array for each choice, or one for all combinations.
+
+        One that allows nothing, as in padding or after a termination, allows everything.
+        """
+        return [part | ~part.any(-1, keepdims=True) for part in self._flags(obs)]
+
+    def _flags(self, obs: Obs) -> list[jax.Array]:
+        flags, action = jnp.asarray(obs[MASK]) != 0, self.choices
+        if isinstance(action, MultiDiscrete) and self.masks_each_choice:
+            return action.split(flags)
+        return [flags.reshape(*flags.shape[: -len(self.mask_shape)], action.n)]
+
+    def allowed(self, obs: Obs) -> jax.Array:
+        """Which actions, or combinations, the mask allows: `[..., num_actions]`."""
+        return combined(jnp.logical_and, self.allowed_options(obs))
+
+    def masked(self, values: jax.Array, obs: Obs) -> jax.Array:
+        """`values [..., num_actions]` with −inf for the actions that the mask bars, if any."""
+        return jnp.where(self.allowed(obs), values, -jnp.inf) if self.has_mask else values
+
+    def permits(self, obs: Obs, action: jax.Array) -> jax.Array:
+        """Whether the mask allows each action `[...]`."""
+        taken = (
+            jnp.unstack(action, axis=-1) if self.masks_each_choice else [self.choices.index(action)]
+        )
+        found = (
+            (flags & (index[..., None] == jnp.arange(flags.shape[-1]))).any(-1)
+            for flags, index in zip(self._flags(obs), taken, strict=True)
+        )
+        return functools.reduce(jnp.logical_and, found)
 
 
-def batch_shape(name: str, value: Any, space: Space) -> tuple[int, ...]:
-    """The leading axes of an array of members of `space`."""
-    shape = jnp.shape(value)
-    split = len(shape) - len(space.shape)
-    if split < 0 or shape[split:] != space.shape:
-        raise InputError(f"{name} has shape {shape}, which does not end in {space.shape}")
-    return shape[:split]
+def combined(join: jnp.ufunc, parts: list[jax.Array]) -> jax.Array:
+    """`join` of an element from each of `parts [..., size]`, for every combination in order."""
 
+    def extended(left: jax.Array, right: jax.Array) -> jax.Array:
+        return join(left[..., :, None], right[..., None, :]).reshape(*left.shape[:-1], -1)
 
-def kind_of(spaces: tuple[type, ...]) -> str:
-    """The word for the spaces that an algorithm takes."""
-    return "any" if len(spaces) > 1 else "discrete" if spaces == (Discrete,) else "continuous"
+    return functools.reduce(extended, parts)

@@ -56,6 +56,8 @@ def describe(value: Any, arrays: dict[str, np.ndarray] | None = None) -> str:
         if arrays is not None:
             arrays[digest.hexdigest()[:16]] = array
         return f"array('{digest.hexdigest()[:16]}')"
+    if isinstance(value, np.dtype):
+        return repr(value.name)
     if value is None or isinstance(value, bool | int | float | str):
         return repr(value)
     if type(value) in (tuple, list):

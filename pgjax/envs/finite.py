@@ -11,13 +11,13 @@ import numpy as np
 from pgjax.core import checks
 from pgjax.core.checks import Size
 from pgjax.core.config import Config, Leaves
-from pgjax.core.env import Env, Step
+from pgjax.core.env import Env, Step, is_traced
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.keys import Key
-from pgjax.core.spec import Box, Discrete, Spec
+from pgjax.core.spaces import Box, Discrete
+from pgjax.core.spec import Spec
 from pgjax.envs import registry, tables, toy_text
 from pgjax.envs.layout import Layout
-from pgjax.ops.host import is_traced
 from pgjax.ops.rows import row
 
 
@@ -159,9 +159,13 @@ class FiniteMDP(Env):
         """The observation in a state."""
         return index if self.features is None else row(self.features, index).astype(np.float32)
 
+    def state_at(self, index: jax.Array) -> Position:
+        """The state of this number, at the start of an episode."""
+        return Position(index, jnp.zeros_like(index))
+
     def reset(self, key: Key) -> tuple[jax.Array, Position]:
         first = self._first_state(jax.random.bits(key, (2,), np.uint32))
-        return self.observe(first), Position(first, jnp.int32(0))
+        return self.observe(first), self.state_at(first)
 
     def step(self, key: Key, state: Position, action: jax.Array) -> Step:
         # One draw serves the branch, the reward's noise and the next episode's start.

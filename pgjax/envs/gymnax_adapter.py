@@ -8,26 +8,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax._cpu.keys import FAST
 from pgjax.core import text
 from pgjax.core.config import Leaves
-from pgjax.core.env import Env, Step, strong
+from pgjax.core.env import Env, Step, is_traced, strong
 from pgjax.core.errors import InputError
-from pgjax.core.keys import Key, fast_key, threefry_key
+from pgjax.core.keys import Key, threefry_key
+from pgjax.core.spaces import Box
 from pgjax.core.spec import Spec
+from pgjax.core.trees import Obs, Tree
 from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import gymnax_params, gymnax_sources, gymnax_spaces, mends
-from pgjax.envs.gymnax_declared import declared_by, declared_while_traced
+from pgjax.envs.gymnax_declared import Declared, declared_by, declared_while_traced
 from pgjax.envs.gymnax_sources import Options
 from pgjax.envs.trial.interface import fingerprint
-from pgjax.ops.host import is_traced
+
+# What gymnax itself puts into every `info`.
+_BOOKKEEPING = ("final_observation", "terminated", "truncated", "discount")
 
 
 class GymnaxEnv(Env):
-    """A gymnax environment with float32 observations and rewards, and legal actions only."""
+    """A gymnax environment with observations of its spaces' dtypes, and legal actions only."""
 
     env: Any
     params: Leaves
-    declared: Any
+    declared: Declared
     time_limit_terminates: bool
     needs_threefry: bool
     source: Any
@@ -41,37 +46,45 @@ class GymnaxEnv(Env):
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.declared.observation, self.declared.action, self.declared.max_steps)
+        seen = gymnax_spaces.observation_space(self.declared.parts, self._is_flat)
+        return Spec(seen, self.declared.action, self.declared.max_steps)
+
+    @property
+    def _is_flat(self) -> bool:
+        return dict(self.options).get("flat_observations", False)
+
+    def _assembled(self, arrays: list[jax.Array]) -> Obs:
+        return gymnax_spaces.assembled(arrays, self.declared.parts, self._is_flat)
 
     @property
     def is_built_in(self) -> bool:
         """Whether `make` can skip its trial."""
         return objects.is_bare_built_in(self.env)
 
-    def reset(self, key: Key) -> tuple[jax.Array, Any]:
+    def reset(self, key: Key) -> tuple[Obs, Tree]:
         arrays, state = self.raw_reset(key)
-        return gymnax_spaces.joined(arrays, self.declared.parts), state
+        return self._assembled(arrays), state
 
-    def step(self, key: Key, state: Any, action: jax.Array) -> Step:
-        step: Any = self.raw_step(key, state, action)
+    def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
+        step = self.raw_step(key, state, action)
         terminated, truncated = step.terminated.astype(bool), step.truncated.astype(bool)
         if self.time_limit_terminates:
             terminated |= truncated
-        return step._replace(
-            obs=gymnax_spaces.joined(step.obs, self.declared.parts),
-            next_obs=gymnax_spaces.joined(step.next_obs, self.declared.parts),
+        return step.replace(
+            obs=self._assembled(step.obs),
+            next_obs=self._assembled(step.next_obs),
             terminated=terminated,
             truncated=truncated & ~terminated,
         )
 
-    def raw_reset(self, key: Key) -> tuple[list[jax.Array], Any]:
+    def raw_reset(self, key: Key) -> tuple[list[jax.Array], Tree]:
         """As `reset`, but with the observation as a list of its arrays, in their own dtypes."""
         outcome, method = self._call("reset", key), objects.culprit(self.env, "reset")
         if not isinstance(outcome, tuple | list) or len(outcome) != 2:
             raise InputError(f"{method} must return (obs, state)")
         return gymnax_spaces.split(outcome[0], self.declared.parts, method), strong(outcome[1])
 
-    def raw_step(self, key: Key, state: Any, action: jax.Array) -> Step:
+    def raw_step(self, key: Key, state: Tree, action: jax.Array) -> Step:
         """As `step`, but with such lists, and with the flags as the environment set them."""
         outcome = self._call("step", key, state, self.legal(action))
         method = objects.culprit(self.env, "step")
@@ -89,18 +102,21 @@ class GymnaxEnv(Env):
             gymnax_spaces.shaped(x, (), f"{method} returns {name}", "it must be a scalar")
             for name, x in zip(("reward", "terminated", "truncated"), outcome[2:5], strict=True)
         )
-        arrays: Any = obs, strong(outcome[1]), strong(reward.astype(np.float32)), next_obs, *flags
-        return Step(*arrays)
+        info = {
+            str(k): x for k, x in outcome[5].items() if k not in _BOOKKEEPING and _is_numeric(x)
+        }
+        state, reward, info = strong((outcome[1], reward.astype(np.float32), info))
+        return Step(obs, state, reward, next_obs, flags[0], flags[1], info)
 
     def parameters(self) -> dict[str, Any]:
         unread = mends.UNREAD_PARAMS.get(objects.built_in_id(self.env), ())
         return {k: v for k, v in gymnax_params.fields(self.params).items() if k not in unread}
 
-    def with_params(self, **changes: Any) -> Any:
+    def with_params(self, **changes: Any) -> "GymnaxEnv":
         params = changes.pop("params", None)
         return adapt(self.source, params, changes, like=self)
 
-    def replace(self, **changes: Any) -> Any:
+    def replace(self, **changes: Any) -> "GymnaxEnv":
         """As `with_params`, which also takes `params=`, so that nothing derived is left stale."""
         return self.with_params(**{k.removeprefix("params."): v for k, v in changes.items()})
 
@@ -128,17 +144,19 @@ class GymnaxEnv(Env):
         held = {name: objects.Picklable(getattr(self, name)) for name in ("env", "source")}
         return _unpickled, (self.fields() | held,)
 
-    def legal(self, action: jax.Array) -> jax.Array:
+    def legal(self, action: jax.Array) -> Tree:
         """The nearest action in the space, in the dtype that the space declares."""
         space, dtype = self.declared.action, self.declared.action_dtype
         action = jnp.reshape(action, space.shape)
-        if dtype is None:
+        if self.declared.action_is_tuple:
+            return tuple(space.clip(action))
+        if dtype is None or not isinstance(space, Box):
             return space.clip(action)
         whole = jnp.round(gymnax_spaces.whole_members(space, dtype).clip(action))
         return whole.astype(jax.dtypes.canonicalize_dtype(dtype))
 
     def _call(self, method: str, key: Key, *args: Any) -> Any:
-        key = threefry_key(key) if self.needs_threefry else fast_key(key)
+        key = threefry_key(key) if self.needs_threefry else key
         if not (jax.config.read("jax_enable_x64") and objects.built_in_id(self.env)):
             return getattr(self.env, method)(key, *args, self.params)
         # In 64-bit mode a third of gymnax's environments mix dtypes, and fail.
@@ -147,7 +165,12 @@ class GymnaxEnv(Env):
             return strong(getattr(self.env, method)(key, *narrow))
 
 
-def _narrowed(leaf: Any) -> Any:
+def _is_numeric(tree: Tree) -> bool:
+    kinds = jax.Array | np.ndarray | np.number | np.bool_ | int | float
+    return all(isinstance(leaf, kinds) for leaf in jax.tree.leaves(tree))
+
+
+def _narrowed(leaf: Tree) -> Tree:
     narrower = {"float64": np.float32, "int64": np.int32}.get(str(getattr(leaf, "dtype", None)))
     return leaf.astype(narrower) if narrower else leaf
 
@@ -204,7 +227,7 @@ def _shared(adapter: GymnaxEnv) -> GymnaxEnv:
     adapter = adapter.rebuilt(env=objects.copied(adapter.env))
 
     def trace(env: GymnaxEnv, key: Key) -> Step:
-        reset_key, step_key = jax.random.split(fast_key(key))
+        reset_key, step_key = jax.random.split(jax.random.wrap_key_data(key, impl=FAST))
         action = jnp.zeros(env.spec.action.shape, env.spec.action.dtype)
         return env.raw_step(step_key, env.raw_reset(reset_key)[1], action)
 

@@ -4,24 +4,25 @@ import contextlib
 from typing import Any, NamedTuple
 
 import jax
+from gymnax.environments import spaces
 
 from pgjax.core import checks
+from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError, lookup
-from pgjax.core.spec import Box
+from pgjax.core.spaces import Box, Leaf
 from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import gymnax_params, gymnax_spaces, mends
 from pgjax.envs.gymnax_params import LIMIT
 from pgjax.envs.gymnax_spaces import Parts
 from pgjax.envs.trial.blame import blamed
-from pgjax.ops.host import is_traced
 
 
 class Declared(NamedTuple):
     """What a gymnax environment says of itself."""
 
     parts: Parts
-    observation: Any
-    action: Any
+    action: Leaf
+    action_is_tuple: bool
     action_dtype: str | None
     """Set for a Box of whole numbers."""
     max_steps: int
@@ -39,18 +40,18 @@ def declared_by(env: Any, params: Any) -> Declared:
     with jax.ensure_compile_time_eval():
         with blamed(f"{owner}.observation_space", prefix=True):
             parts = gymnax_spaces.parts_of(env.observation_space(params))
-            observation = gymnax_spaces.joined_space(parts)
+            if not parts:
+                raise InputError("it is empty; give it an element")
         with blamed(f"{owner}.action_space", prefix=True):
             space = env.action_space(params)
-            action: Any = gymnax_spaces.converted(space)
-            if dtype := gymnax_spaces.whole_dtype(space):
+            action = gymnax_spaces.action_space(space)
+            if (dtype := gymnax_spaces.whole_dtype(space)) and isinstance(action, Box):
                 gymnax_spaces.whole_members(action, dtype)
     if objects.is_bare_built_in(env) and objects.built_in_id(env) in mends.BINARY:
-        observation = Box(observation.shape, 0.0, 1.0, True)
+        parts = (((), Box(parts[0][1].shape, 0.0, 1.0, True)),)
     if objects.built_in_id(env) in mends.WRONG_BOUNDS and not parts[0][0]:
-        observation = Box(observation.shape)
-    parts = parts if not parts or parts[0][0] else (((), observation),)
-    return Declared(parts, observation, action, dtype, limit)
+        parts = (((), Box(parts[0][1].shape)),)
+    return Declared(parts, action, isinstance(space, spaces.Tuple), dtype, limit)
 
 
 def declared_while_traced(

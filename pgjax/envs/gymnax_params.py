@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax.core import checks
+from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.keys import is_key
 from pgjax.envs import mends
 from pgjax.envs.gymnax_objects import built_in_id, name_of
-from pgjax.ops.host import is_traced
 
 LIMIT = "max_steps_in_episode"
 

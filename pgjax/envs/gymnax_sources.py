@@ -23,7 +23,9 @@ _OWN_OPTIONS: dict[str, checks.Check] = {
     "time_limit_terminates": checks.boolean,
     "sticky_actions": checks.fraction,
     "original_protocol": checks.boolean,
+    "flat_observations": checks.boolean,
 }
+_OF_THE_ADAPTER = ("time_limit_terminates", "flat_observations")
 # The original MinAtar games have no cap; no trained agent comes near this one.
 _NO_CAP = 100_000
 
@@ -75,7 +77,7 @@ def same_object(one: Options, other: Options) -> bool:
 
 
 def _for_object(options: Options) -> Options:
-    return tuple(option for option in options if option[0] != "time_limit_terminates")
+    return tuple(option for option in options if option[0] not in _OF_THE_ADAPTER)
 
 
 def construct(source: Any, options: Options) -> tuple[Any, Any]:
@@ -106,6 +108,8 @@ def _build(source: Any, options: Options) -> Any:
     name = source if isinstance(source, str) else objects.name_of(source)
     with blamed(f"cannot build {name}: its constructor"), jax.ensure_compile_time_eval():
         env = mends.mend(gymnax.make(source, **arguments)[0] if isinstance(source, str) else source)
+        if objects.built_in_id(env) and getattr(type(env), "_supports_transition_gradients", False):
+            env = env.with_transition_gradients()  # or jax.grad of a run would miss its dynamics
         return StickyActionWrapper(env, sticky) if sticky else env
 
 

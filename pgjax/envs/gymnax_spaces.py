@@ -1,52 +1,87 @@
-"""gymnax's spaces as ours. Dictionaries and tuples become one vector."""
+"""gymnax's spaces as ours. A tuple of observations becomes a dict with the keys "0", "1", …"""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import unflatten_dict
 from gymnax.environments import spaces
 
 from pgjax.core.errors import InputError
-from pgjax.core.spec import Box, Discrete, Space
+from pgjax.core.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Space
+from pgjax.core.trees import Obs, Tree
 
 Path = tuple[str | int, ...]
-Parts = tuple[tuple[Path, Space], ...]
+Parts = tuple[tuple[Path, Leaf], ...]
 """Where each array lies in an observation, and its space. A plain observation has the path ()."""
 
 
-def converted(space: Any) -> Space:
+def converted(space: Any) -> Leaf:
+    """One of gymnax's simple spaces, or one of ours, as ours. Bytes and bools stay as they are."""
+    if isinstance(space, Leaf):
+        return space
     if isinstance(space, spaces.Discrete):
         return Discrete(space.n)
     if isinstance(space, spaces.Box):
-        return Box.between(space.low, space.high, space.shape)
+        is_kept = np.dtype(space.dtype).name in ("uint8", "bool")
+        return Box.between(
+            space.low, space.high, space.shape, space.dtype if is_kept else np.float32
+        )
     kind = f"{type(space).__module__}.{type(space).__name__}"
-    raise InputError(f"{kind} cannot be used here; return gymnax's Discrete or Box")
+    raise InputError(
+        f"{kind} cannot be used here; return gymnax's Discrete or Box, or pg.MultiDiscrete"
+    )
+
+
+def action_space(space: Any) -> Leaf:
+    """An action space as ours. A tuple of discrete ones is a `MultiDiscrete`."""
+    if isinstance(space, spaces.Tuple) and all(
+        isinstance(x, spaces.Discrete) for x in space.spaces
+    ):
+        return MultiDiscrete(tuple(part.n for part in space.spaces))
+    return _in_floats(converted(space))
+
+
+def _in_floats(space: Leaf) -> Leaf:
+    return dataclasses.replace(space, dtype=np.float32) if isinstance(space, Box) else space
 
 
 def parts_of(space: Any, path: Path = ()) -> Parts:
     """The arrays in an observation, with a dictionary's keys in sorted order."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
+    if not isinstance(space, spaces.Dict | spaces.Tuple | Dict):
         return ((path, converted(space)),)
-    inner = (
-        sorted(space.spaces.items()) if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-    )
+    is_tuple = isinstance(space, spaces.Tuple)
+    inner = enumerate(space.spaces) if is_tuple else sorted(dict(space.spaces).items())
     return tuple(part for key, child in inner for part in parts_of(child, (*path, key)))
 
 
-def joined_space(parts: Parts) -> Space:
-    """The space of what `joined` returns."""
+def observation_space(parts: Parts, flat: bool) -> Space:
+    """The space of what `assembled` returns."""
     if parts and not parts[0][0]:
-        return parts[0][1]
-    return Box((sum(part.n if isinstance(part, Discrete) else part.size for _, part in parts),))
+        return _in_floats(parts[0][1]) if flat else parts[0][1]
+    if flat:
+        return Box((sum(part.width for _, part in parts),))
+
+    def as_dict(tree: Tree) -> Space:
+        return Dict({k: as_dict(x) for k, x in tree.items()}) if isinstance(tree, dict) else tree
+
+    return as_dict(_nested([space for _, space in parts], parts))
+
+
+def _nested(values: Sequence[Tree], parts: Parts) -> dict[str, Tree]:
+    return unflatten_dict(
+        {tuple(map(str, path)): x for x, (path, _) in zip(values, parts, strict=True)}
+    )
 
 
 def label(path: Path) -> str:
     return "obs" + "".join(f"[{key!r}]" for key in path)
 
 
-def split(obs: Any, parts: Parts, method: str) -> list[jax.Array]:
+def split(obs: Obs, parts: Parts, method: str) -> list[jax.Array]:
     """The arrays of an observation, each in its declared shape and its own dtype."""
     arrays = []
     for path, space in parts:
@@ -65,13 +100,13 @@ def split(obs: Any, parts: Parts, method: str) -> list[jax.Array]:
     return arrays
 
 
-def _keys(value: Any) -> set[Any]:
+def _keys(value: Tree) -> set[object]:
     if isinstance(value, Mapping):
         return set(value)
     return set(range(len(value))) if isinstance(value, tuple | list) else set()
 
 
-def shaped(value: Any, shape: tuple[int, ...], what: str, wanted: str) -> jax.Array:
+def shaped(value: Tree, shape: tuple[int, ...], what: str, wanted: str) -> jax.Array:
     """`value` as a real array of this shape, from which it may differ only by axes of length 1."""
     try:
         array = jnp.asarray(value)
@@ -85,18 +120,22 @@ def shaped(value: Any, shape: tuple[int, ...], what: str, wanted: str) -> jax.Ar
     return array.reshape(shape)
 
 
-def joined(arrays: list[jax.Array], parts: Parts) -> jax.Array:
-    """The observation that learners see. Several parts make one vector, discrete ones one-hot."""
+def assembled(arrays: list[jax.Array], parts: Parts, flat: bool) -> Obs:
+    """The observation that learners see. If `flat`, parts make one vector, discrete ones one-hot."""
+    kinds = [_in_floats(space) if flat else space for _, space in parts]
+    arrays = [x.astype(space.dtype) for x, space in zip(arrays, kinds, strict=True)]
     if not parts[0][0]:
-        return arrays[0].astype(parts[0][1].dtype)
+        return arrays[0]
+    if not flat:
+        return _nested(arrays, parts)
 
-    def flat(array: jax.Array, space: Space) -> jax.Array:
+    def encoded(array: jax.Array, space: Leaf) -> jax.Array:
         if isinstance(space, Box):
-            return space.encode(array).ravel()
+            return array.ravel()
         # An index out of range would be all zeros and pass unseen; NaN marks the run as diverged.
-        return jnp.where((array >= 0) & (array < space.n), space.encode(array.astype(int)), np.nan)
+        return jnp.where(space.holds(array).all(), space.encode(array), np.nan)
 
-    return jnp.concatenate([flat(x, space) for x, (_, space) in zip(arrays, parts, strict=True)])
+    return jnp.concatenate(list(map(encoded, arrays, kinds)))
 
 
 def whole_dtype(space: Any) -> str | None:

@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar, overload
 
 import jax
 
@@ -15,8 +16,10 @@ from pgjax.envs.registry import GYMNAX_IDS, build, problem_names, require_free
 from pgjax.envs.trial.probe import Probe
 from pgjax.envs.trial.run import try_briefly
 
+Own = TypeVar("Own", bound=Env)
 
-def _gymnax(module: str) -> Any:
+
+def _gymnax(module: str) -> ModuleType:
     """Imported on first use, as gymnax loads plotting libraries. It builds arrays on import."""
     with jax.ensure_compile_time_eval():
         return importlib.import_module(f"pgjax.envs.{module}")
@@ -27,13 +30,20 @@ def environment_names() -> list[str]:
     return _gymnax("gymnax_sources").registered_ids() + problem_names() + list(TASKS)
 
 
+@overload
+def make(env: Own, params: None = None, **changes: object) -> Own: ...
+@overload
+def make(env: object, params: object = None, **changes: object) -> Env: ...
 @constructible
-def make(env: Any, params: Any = None, **changes: Any) -> Any:
+def make(env: object, params: object = None, **changes: object) -> Env:
     """Build an environment from an id, a problem's name, a gymnax object or an `Env`.
 
     Keywords change parameters (`gravity=5.0`) and constructor arguments (`size=10`).
     `params` replaces a gymnax environment's default parameters. An environment of your own is
     first tried against its spaces and its time limit, and refused if it breaks them.
+
+    >>> print(pg.make("CartPole-v1", gravity=5.0).spec.observation)
+    Box(4,)
     """
     built = untried(env, params, **changes)
     if not getattr(built, "is_built_in", type(built).__module__.startswith("pgjax.")):
@@ -41,7 +51,7 @@ def make(env: Any, params: Any = None, **changes: Any) -> Any:
     return built
 
 
-def untried(env: Any, params: Any = None, /, **changes: Any) -> Env:
+def untried(env: Any, params: object = None, /, **changes: object) -> Env:
     """What `make` returns, before its trial."""
     if isinstance(env, tuple) and len(env) == 2:  # what gymnax.make returns
         env, params = env[0], env[1] if params is None else params

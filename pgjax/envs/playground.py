@@ -14,7 +14,8 @@ from pgjax.core.checks import Size
 from pgjax.core.env import Env, Step, strong
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, threefry_key
-from pgjax.core.spec import Box, Spec
+from pgjax.core.spaces import Box
+from pgjax.core.spec import Spec
 from pgjax.ops.control import in_any_run
 
 # Listed here because importing Playground takes seconds. Its other suites download their models.
@@ -69,7 +70,8 @@ class Playground(Env):
 
     def step(self, key: Key, state: PlaygroundState, action: jax.Array) -> Step:
         task, _, space = _load(self.task)
-        action = space.clip(jnp.reshape(action, space.shape))
+        # The solver's loop cannot be differentiated in reverse.
+        action = jax.lax.stop_gradient(space.clip(jnp.reshape(action, space.shape)))
 
         def control_step(physics: Any, _: None) -> tuple[Any, Any]:
             physics = task.step(physics, action)

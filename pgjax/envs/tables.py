@@ -9,9 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax.core.env import is_traced
+from pgjax.ops.host import on_host
 from pgjax.core.errors import InputError
 from pgjax.core.memory import require_memory
-from pgjax.ops.host import is_traced, on_host
 
 # Probabilities written in float32, or to six decimals, must pass.
 _SUM_TOLERANCE = 1e-5

@@ -8,6 +8,10 @@ from .control import policy_iteration as policy_iteration
 from .control import soft_value_iteration as soft_value_iteration
 from .control import solve as solve
 from .control import value_iteration as value_iteration
+from .gradients import OBJECTIVES as OBJECTIVES
+from .gradients import Analysis as Analysis
+from .gradients import analyze as analyze
+from .gradients import check_objective as check_objective
 from .gradients import compatible_weights as compatible_weights
 from .gradients import fisher_matrix as fisher_matrix
 from .gradients import maximize as maximize

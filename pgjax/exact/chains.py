@@ -11,11 +11,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pgjax.core import checks
+from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError
 from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.linear import System
-from pgjax.ops.host import is_traced
 
 # In a large maze a change of policy spreads a few cells an iteration, unless sweeps carry it on.
 LARGE, SWEEPS = 5000, 100

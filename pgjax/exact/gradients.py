@@ -27,12 +27,12 @@ from scipy import optimize
 from scipy.sparse import csgraph
 
 from pgjax.core import checks
+from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError, lookup
 from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.chains import Tables, scalar
 from pgjax.exact.prediction import evaluate
-from pgjax.ops.host import is_traced
 from pgjax.ops.scores import Policy, over_weights
 
 OBJECTIVES = ("start_value", "average_value", "average_reward")

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax.core import checks
+from pgjax.core.env import is_traced
+from pgjax.ops.host import on_host
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.chains import Model, Tables, as_probs, scalar, unknown
-from pgjax.ops.host import is_traced, on_host
 
 
 def evaluate(mdp: FiniteMDP, probs: Any, gamma: Any, horizon: int | None = None) -> Any:

@@ -1,1 +1,5 @@
-"""Ways to gather and keep experience: rollouts, whole episodes, replay, populations."""
+"""Ways to gather, keep and go through experience: collectors, replay, minibatches, exploration."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

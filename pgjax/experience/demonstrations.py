@@ -1,64 +1,112 @@
 """`Demonstrations`: an expert's steps as plain arrays."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from pgjax.core import files
 from pgjax.core.config import Config, Leaves
+from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
-from pgjax.core.spec import Box, Space, Spec
+from pgjax.core.spaces import Box, Space, as_rows, batch_shape, cast, named_leaves
+from pgjax.core.spec import Spec
+from pgjax.core.transition import check_allowed, check_members
+from pgjax.core.trees import Obs, Tree, where_rows
 
 _FLAGS = ("terminated", "truncated")
 # Recorded actions may pass a bound by the rounding of another precision.
 _SLACK = 1e-5
 
 
-class Demonstrations(Config):
-    """N steps, episode after episode: `obs [N, ...]` and `action [N, ...]`.
+class Labelled(NamedTuple):
+    """Observations and an expert's actions: the batch of behaviour cloning."""
 
-    Inverse RL also needs `next_obs`, `terminated` and `truncated`. No algorithm reads `reward`.
-    """
+    obs: Obs
+    action: jax.Array
+    valid: jax.Array | None = None
+
+
+def conform_labels(batch: Any, spec: Spec) -> Labelled:
+    """Anything with `obs` and `action`, and perhaps `valid`, as `Labelled` with zeros for padding."""
+    obs, action = (
+        cast("batch.obs", batch.obs, spec.observation),
+        cast("batch.action", batch.action, spec.action),
+    )
+    expected = batch_shape("batch.obs", obs, spec.observation) + spec.action.shape
+    if action.shape != expected:
+        raise InputError(f"batch.action has shape {action.shape}, but {expected} is expected")
+    if (valid := getattr(batch, "valid", None)) is None:
+        return Labelled(obs, action)
+    valid = jnp.asarray(valid, bool)
+    return where_rows(valid, Labelled(obs, action, valid))
+
+
+def check_labels(batch: Any, spec: Spec) -> None:
+    """Refuse known observations and actions that lie outside their spaces or their mask."""
+    counted = True if getattr(batch, "valid", None) is None else batch.valid
+    check_members("batch.obs", batch.obs, spec.observation, counted)
+    check_members("batch.action", batch.action, spec.action, counted)
+    check_allowed(batch.obs, batch.action, spec, counted)
+
+
+class Demonstrations(Config):
+    """N steps, episode after episode. Observations of a `Dict` space are dicts of arrays."""
 
     obs: Leaves
+    """`[N, ...]`."""
     action: Leaves
+    """`[N, ...]`."""
     next_obs: Leaves = None
+    """For inverse RL."""
     terminated: Leaves = None
+    """For GAIL and inverse RL."""
     truncated: Leaves = None
+    """For inverse RL."""
     reward: Leaves = None
+    """No algorithm reads it."""
 
     def validate(self) -> None:
-        for name, value in self.fields().items():
-            if value is not None or name in ("obs", "action"):
-                self.__dict__[name] = array = _numbers(name, value)
-                if len(array) != len(self.obs):
-                    raise InputError(
-                        f"demonstrations: {name} has {len(array)} steps, "
-                        f"but obs has {len(self.obs)}"
-                    )
+        given = {k: x for k, x in self.fields().items() if x is not None or k in ("obs", "action")}
+        nested = {k: dict(x) if isinstance(x, Mapping) and x else x for k, x in given.items()}
+        arrays = {k: _numbers(k, x) for k, x in flatten_dict(nested, True, sep="/").items()}
+        first = next(iter(arrays))
+        for name, array in arrays.items():
+            if len(array) != len(arrays[first]):
+                raise InputError(
+                    f"demonstrations: {name} has {len(array)} steps, but {first} has {len(arrays[first])}"
+                )
+        self.__dict__.update(unflatten_dict(arrays, sep="/"))
 
     def __len__(self) -> int:
-        return len(self.obs)
+        return len(self.action)
 
     def save(self, path: str | Path) -> None:
-        """Write an `.npz` archive with one array for each field."""
-        files.write_arrays(Path(path), {k: x for k, x in self.fields().items() if x is not None})
+        """Write an `.npz` archive with an array for each field, or for each entry as `obs/NAME`."""
+        given = {name: x for name, x in self.fields().items() if x is not None}
+        files.write_arrays(Path(path), flatten_dict(given, sep="/"))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read an archive from `save` or `numpy.savez`. Arrays with other names are ignored."""
         with files.open_arrays(Path(path)) as archive:
-            stored = {name.lower(): name for name in archive}
+            found = {}
+            for name in archive:
+                field, slash, entry = name.partition("/")
+                if field.lower() in cls.defaults():
+                    found[field.lower() + slash + entry] = _member(archive, name)
+            fields = unflatten_dict(found, sep="/")
             for required in ("obs", "action"):
-                if required not in stored:
-                    found = ", ".join(archive) or "nothing"
-                    raise InputError(f"{path} has no array named {required}; it holds {found}")
-            return cls(**{k: _member(archive, stored[k]) for k in cls.defaults() if k in stored})
+                if required not in fields:
+                    held = ", ".join(archive) or "nothing"
+                    raise InputError(f"{path} has no array named {required}; it holds {held}")
+            return cls(**fields)
 
     def check_fit(self, spec: Spec) -> None:
         """Raise `InputError` unless the arrays belong to these spaces."""
@@ -66,25 +114,34 @@ class Demonstrations(Config):
         _check_members("action", self.action, spec.action, bounded=True)
         if self.next_obs is not None:
             _check_members("next_obs", self.next_obs, spec.observation, bounded=False)
+        if spec.has_mask and not is_traced(self):
+            with jax.ensure_compile_time_eval():
+                check_allowed(*self.labelled(spec)[:2], spec)
 
-    def sample(self, key: Key, count: int, spec: Spec) -> tuple[jax.Array, jax.Array]:
+    def labelled(self, spec: Spec) -> Labelled:
+        """All the observations and actions, in their spaces' shapes and dtypes."""
+        return _in_spaces(self.obs, self.action, spec)
+
+    def sample(self, key: Key, count: int, spec: Spec) -> Labelled:
         """`count` observations and their actions, drawn with replacement."""
         rows = jax.random.randint(key, (count,), 0, len(self))
-        obs, action = (
-            jnp.asarray(array)[rows].reshape(count, *space.shape).astype(space.dtype)
-            for array, space in ((self.obs, spec.observation), (self.action, spec.action))
-        )
-        return obs, action
+        obs, action = jax.tree.map(lambda x: jnp.asarray(x)[rows], (self.obs, self.action))
+        return _in_spaces(obs, action, spec)
 
 
-def _member(archive: Any, name: str) -> np.ndarray:
+def _in_spaces(obs: Obs, action: Tree, spec: Spec) -> Labelled:
+    obs, action = cast("obs", obs, spec.observation), cast("action", action, spec.action)
+    return Labelled(as_rows(obs, spec.observation), as_rows(action, spec.action))
+
+
+def _member(archive: Mapping[str, np.ndarray], name: str) -> np.ndarray:
     try:
         return archive[name]
     except ValueError as error:  # an array of Python objects, which only unpickling could read
         raise InputError(f"demonstrations: {name} must be an array of numbers: {error}") from error
 
 
-def _numbers(name: str, value: Any) -> np.ndarray:
+def _numbers(name: str, value: object) -> np.ndarray:
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -99,29 +156,30 @@ def _numbers(name: str, value: Any) -> np.ndarray:
     return array.astype(bool).ravel() if name in _FLAGS else array
 
 
-def _check_members(name: str, array: Any, space: Space, bounded: bool) -> None:
-    # A column stands for a scalar, and the other way round.
-    if array.shape[1:] != space.shape and not {array.shape[1:], space.shape} <= {(), (1,)}:
-        raise InputError(
-            f"demonstrations: {name} has shape {array.shape}, but the environment's "
-            f"{space} needs {(len(array), *space.shape)}"
-        )
-    if not isinstance(array, np.ndarray) or (isinstance(space, Box) and not bounded):
-        return
-    values = array.reshape(len(array), *space.shape)
-    if isinstance(space, Box):
-        low, high = space.bounds
-        wrong, allowed = (values < low - _SLACK) | (values > high + _SLACK), f"[{low}, {high}]"
-    else:
-        wrong, allowed = (values < 0) | (values >= space.n) | (values % 1 != 0), str(space)
-    if wrong.any():
-        step = np.argwhere(wrong)[0, 0]
-        raise InputError(
-            f"demonstrations: {name} is {values[step]} at step {step}, not in {allowed}"
-        )
+def _check_members(field: str, value: Tree, whole: Space, bounded: bool) -> None:
+    for name, array, space in named_leaves(f"demonstrations: {field}", value, whole):
+        # A column stands for a scalar, and the other way round.
+        if array.shape[1:] != space.shape and not {array.shape[1:], space.shape} <= {(), (1,)}:
+            raise InputError(
+                f"{name} has shape {array.shape}, but the environment's {space} needs "
+                f"{(len(array), *space.shape)}"
+            )
+        if not isinstance(array, np.ndarray):
+            continue
+        values, allowed = array.reshape(len(array), *space.shape), str(space)
+        if not isinstance(space, Box):
+            wrong = ~space.holds(values) | (values % 1 != 0)
+        elif bounded:
+            low, high = space.bounds
+            wrong, allowed = (values < low - _SLACK) | (values > high + _SLACK), f"[{low}, {high}]"
+        else:
+            wrong = space.is_whole & (values != values.astype(space.dtype))
+        if wrong.any():
+            step = np.argwhere(wrong)[0, 0]
+            raise InputError(f"{name} is {values[step]} at step {step}, not in {allowed}")
 
 
-def _check(name: str, value: Any) -> Any:
+def _check(name: str, value: object) -> Demonstrations | None:
     if isinstance(value, str | os.PathLike):
         return Demonstrations.load(os.fspath(value))
     if not isinstance(value, Demonstrations | None):
@@ -130,3 +188,11 @@ def _check(name: str, value: Any) -> Any:
 
 
 DemonstrationsOrPath = Annotated[Any, _check]
+"""`Demonstrations`, or the path of an `.npz` file that holds them."""
+
+
+def check_demonstrations(name: str, shown: Demonstrations | None, spec: Spec) -> None:
+    """Raise `InputError` unless the algorithm of this name has demonstrations that fit."""
+    if shown is None:
+        raise InputError(f"{name} needs demonstrations: a pgjax.Demonstrations or an .npz file")
+    shown.check_fit(spec)

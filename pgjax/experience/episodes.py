@@ -1,19 +1,22 @@
 """Whole episodes, played side by side until the last one ends."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from pgjax._cpu.kernels import call_fused
 from pgjax.core.env import Env
 from pgjax.core.keys import Key
 from pgjax.core.state import Finished, Running
-from pgjax.core.transition import Transition, flattened, where_rows
+from pgjax.core.transition import Transition, info_totals
+from pgjax.core.trees import Scalar, Tree, flattened, where_rows
 from pgjax.experience.rollout import Actor, act_once, begin
-from pgjax.ops.control import in_any_run
-from pgjax.ops.kernels import call_fused
+from pgjax.ops.control import in_any_run, repeat, while_loop
 from pgjax.ops.returns import discounted_sum
+
+Carry = TypeVar("Carry")
 
 _BLOCK_STEPS = 32
 
@@ -23,7 +26,9 @@ class Episodes(NamedTuple):
 
     returns: jax.Array
     lengths: jax.Array
-    batch: Any
+    info: dict[str, jax.Array]
+    """The `info_totals` of all their steps."""
+    batch: Tree
     """`[max_steps, N]`; after an episode's end `valid` is false and the rest is zero."""
 
     @property
@@ -35,7 +40,7 @@ def play(
     env: Env,
     actor: Actor,
     keys: Key,
-    memory: Any = None,
+    memory: Tree = None,
     greedy: bool = False,
     record: bool = False,
 ) -> Episodes:
@@ -54,37 +59,37 @@ def play(
         step = step.replace(truncated=step.truncated | at_limit, valid=alive)
         return running, where_rows(alive, step)
 
-    def one_step(carry: Any) -> Any:
-        running, t, alive, (returns, lengths, batch) = carry
+    def one_step(carry: Tree) -> Tree:
+        running, t, alive, (returns, lengths, info, batch) = carry
         running, step = advance(running, t, alive)
         if record:
             batch = jax.tree.map(lambda rows, row: rows.at[t].set(row), batch, step)
-        episodes = Episodes(returns + step.reward, lengths + alive, batch)
+        info = jax.tree.map(jnp.add, info, info_totals(step))
+        episodes = Episodes(returns + step.reward, lengths + alive, info, batch)
         return running, t + 1, alive & ~step.done, episodes
 
     running = begin(env, reset_keys, memory)
     start = (running, jnp.int32(0), jnp.ones(count, bool))
-    batch = None
+    batch, row = None, jax.eval_shape(advance, *start)[1]
+    info = jax.tree.map(jnp.zeros_like, jax.eval_shape(info_totals, row))
     if record:
-        row = jax.eval_shape(advance, *start)[1]
         batch = jax.tree.map(lambda x: jnp.zeros((max_steps, *x.shape), x.dtype), row)
-    first = *start, Episodes(running.returns, running.lengths, batch)
+    first = *start, Episodes(running.returns, running.lengths, info, batch)
 
-    def unfinished(carry: Any) -> jax.Array:
+    def unfinished(carry: Tree) -> jax.Array:
         return in_any_run(carry[2].any())
 
-    episodes = call_fused(lambda: jax.lax.while_loop(unfinished, one_step, first)[3])
-    return jax.lax.stop_gradient(episodes)
+    return call_fused(lambda: while_loop(unfinished, one_step, first, max_steps)[3])
 
 
 def fold_over_valid(
-    function: Callable[[Any, Any, jax.Array, jax.Array], Any],
-    carry: Any,
-    rows: Any,
+    function: Callable[[Carry, Tree, jax.Array, jax.Array], Carry],
+    carry: Carry,
+    rows: Tree,
     valid: jax.Array,
     size: int = _BLOCK_STEPS,
     reverse: bool = False,
-) -> Any:
+) -> Carry:
     """Fold `function(carry, block, mask, first row)` over blocks `[size, N, ...]` of `rows`.
 
     Blocks after the longest episode are skipped, so the cost follows the steps that were taken
@@ -95,7 +100,7 @@ def fold_over_valid(
     used = jnp.where(valid.any(1), jnp.arange(1, length + 1), 0).max()
     count = (used + size - 1) // size
 
-    def visit(index: jax.Array, carry: Any) -> Any:
+    def visit(index: jax.Array, carry: Carry) -> Carry:
         index = count - 1 - index if reverse else index
         # The last block steps back to fit, and masks what the one before it has covered.
         first = jnp.minimum(index * size, length - size)
@@ -105,28 +110,30 @@ def fold_over_valid(
         mask &= (first + jnp.arange(size) >= index * size)[:, None]
         return function(carry, block, mask, first)
 
-    return jax.lax.fori_loop(jnp.zeros_like(count), count, visit, carry)
+    return repeat(count, visit, carry, -(-length // size))
 
 
-def sum_over_valid(function: Callable[[Any, jax.Array], Any], rows: Any, valid: jax.Array) -> Any:
+def sum_over_valid(
+    function: Callable[[Tree, jax.Array], Tree], rows: Tree, valid: jax.Array
+) -> Tree:
     """Add up `function(block, mask)` over blocks of `rows [T, N, ...]`, flattened to `[B, ...]`."""
 
     @jax.jit  # traced once, for both the shapes and the loop
-    def block_total(*block: Any) -> Any:
+    def block_total(*block: Tree) -> Tree:
         return function(*flattened(block))
 
-    def add_block(total: Any, block: Any, mask: jax.Array, _: jax.Array) -> Any:
+    def add_block(total: Tree, block: Tree, mask: jax.Array, _: jax.Array) -> Tree:
         return jax.tree.map(jnp.add, total, block_total(block, mask))
 
     shapes = jax.eval_shape(block_total, *_first_block((rows, valid)))
     return fold_over_valid(add_block, jax.tree.map(jnp.zeros_like, shapes), rows, valid)
 
 
-def map_over_valid(function: Callable[[Any], Any], rows: Any, valid: jax.Array) -> Any:
+def map_over_valid(function: Callable[[Tree], Tree], rows: Tree, valid: jax.Array) -> Tree:
     """`function(rows)` for a function that gives numbers `[T, N]`, and zero where not `valid`."""
     function = jax.jit(function)
 
-    def fill(outputs: Any, block: Any, mask: jax.Array, first: jax.Array) -> Any:
+    def fill(outputs: Tree, block: Tree, mask: jax.Array, first: jax.Array) -> Tree:
         return jax.tree.map(lambda x, new: _written(x, new, mask, first), outputs, function(block))
 
     shapes = jax.eval_shape(function, _first_block(rows))
@@ -134,16 +141,16 @@ def map_over_valid(function: Callable[[Any], Any], rows: Any, valid: jax.Array) 
     return fold_over_valid(fill, zeros, rows, valid)
 
 
-def sums_ahead(terms: jax.Array, decay: Any, batch: Transition) -> jax.Array:
+def sums_ahead(terms: jax.Array, decay: Scalar, batch: Transition) -> jax.Array:
     """Σ_k decay^k terms_{t+k} up to the end of each episode in `batch`, as `[T, N]`."""
 
-    def fill(carry: Any, block: Any, mask: jax.Array, first: jax.Array) -> Any:
+    def fill(carry: Tree, block: Tree, mask: jax.Array, first: jax.Array) -> Tree:
         (sums, later), (terms, done) = carry, block
         terms, decays = jnp.where(mask, terms, 0), jnp.where(mask, jnp.where(done, 0, decay), 1.0)
         new = discounted_sum(terms.at[-1].add(decays[-1] * later), decays)
         return _written(sums, new, mask, first), new[0]
 
-    start, ends = (jnp.zeros_like(terms), jnp.zeros_like(terms[0])), batch.terminated | batch.cut
+    start, ends = (jnp.zeros_like(terms), jnp.zeros_like(terms[0])), batch.stops
     return fold_over_valid(fill, start, (terms, ends), batch.valid, reverse=True)[0]
 
 
@@ -152,7 +159,7 @@ def count_episodes(batch: Transition) -> jax.Array:
     return jnp.maximum(jnp.sum(batch.valid & (batch.episode_time() == 0)), 1)
 
 
-def _first_block(rows: Any) -> Any:
+def _first_block(rows: Tree) -> Tree:
     return jax.tree.map(lambda x: x[:_BLOCK_STEPS], rows)
 
 

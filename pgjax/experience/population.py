@@ -1,40 +1,32 @@
-"""Scoring many parameter vectors by whole episodes, for gradient-free search."""
+"""What gradient-free search learns from: parameter vectors and their returns."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
-from pgjax.core.env import Env
-from pgjax.core.keys import Key
-from pgjax.experience.episodes import Episodes, play
-from pgjax.ops.distributions import Distribution
+from pgjax.core.state import Metrics, TrainState
+
+State = TypeVar("State", bound=TrainState)
 
 
 class Population(struct.PyTreeNode):
-    """The batch of a search algorithm: flat `candidates [P, D]` and their mean `returns [P]`."""
+    """The batch of a search algorithm."""
 
-    candidates: Any
-    returns: Any
+    candidates: jax.Array
+    """Flat parameter vectors, `[P, D]`."""
+    returns: jax.Array
+    """Each one's mean return, `[P]`. NaN counts as the worst."""
+    info: Metrics = struct.field(default_factory=dict)
+    """The means of the scalars in the environment's `info`."""
 
 
-def try_out(
-    env: Env,
-    policy: Callable[[jax.Array, jax.Array], Distribution],
-    candidates: jax.Array,
-    key: Key,
-    num_episodes: int,
-) -> tuple[Population, Episodes]:
-    """Play `num_episodes` with each candidate, where `policy(candidate, obs)` is its policy.
+def flat_params(state: TrainState) -> jax.Array:
+    """`state.params` as one vector `[D]`."""
+    return ravel_pytree(state.params)[0]
 
-    All candidates meet the same random numbers, so their differences are less noisy.
-    """
-    keys = jax.random.split(key, num_episodes)
 
-    def episodes_of(candidate: jax.Array, keys: Key) -> Episodes:
-        return play(env, lambda obs, memory: (policy(candidate, obs), memory), keys)
-
-    episodes = jax.vmap(episodes_of, (0, None))(candidates, keys)
-    return Population(candidates, jnp.mean(episodes.returns, 1)), episodes
+def with_flat_params(state: State, flat: jax.Array) -> State:
+    """The state whose parameters are `flat [D]`."""
+    return state.replace(params=ravel_pytree(state.params)[1](flat))

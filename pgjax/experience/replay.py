@@ -1,140 +1,189 @@
-"""A uniform replay buffer."""
+"""Replay buffers. Uniform, prioritised and fixed ones answer the same calls."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
-from pgjax.core.spec import Box, Spec
-from pgjax.core.transition import Transition, flattened
+from pgjax.core.spaces import Box, tree_of
+from pgjax.core.spec import Spec
+from pgjax.core.transition import Transition
+from pgjax.core.trees import Scalar, Tree, equal_rows, flattened
+from pgjax.experience.packing import Layout
+from pgjax.experience.priorities import Priorities
 
-_BITS = np.arange(32, dtype=np.uint32)
-
-Rewards = Callable[[Transition], jax.Array]
-"""Gives steps `[B]` their present rewards, where those that were stored have gone stale."""
-
-
-class _Column(NamedTuple):
-    """One field's place in a row: a 32-bit word for each element or, if binary, a bit."""
-
-    shape: tuple[int, ...]
-    dtype: Any
-    binary: bool = False
-
-    @property
-    def words(self) -> int:
-        size = math.prod(self.shape)
-        return -(-size // len(_BITS)) if self.binary else size
-
-    def pack(self, values: Any) -> jax.Array:
-        """`[B, *shape] -> [B, words]`."""
-        flat = jnp.asarray(values, self.dtype).reshape(len(values), -1)
-        if self.binary:
-            bits = jnp.pad(flat != 0, ((0, 0), (0, -flat.shape[1] % len(_BITS))))
-            return (bits.reshape(len(flat), self.words, -1).astype(np.uint32) << _BITS).sum(-1)
-        return flat.astype(np.uint32) if self.dtype is bool else flat.view(np.uint32)
-
-    def unpack(self, words: jax.Array) -> jax.Array:
-        """`[B, words] -> [B, *shape]`."""
-        if self.binary:
-            bits = (words[..., None] >> _BITS & 1).reshape(len(words), -1)
-            flat = bits[:, : math.prod(self.shape)].astype(self.dtype)
-        else:
-            flat = words != 0 if self.dtype is bool else words.view(self.dtype)
-        return flat.reshape(len(words), *self.shape)
+_UNSTORED = dict.fromkeys(("log_prob", "time", "valid", "memory"))
 
 
-def _columns(spec: Spec) -> dict[str, _Column]:
-    seen, action = spec.observation, spec.action
-    obs = _Column(seen.shape, seen.dtype, isinstance(seen, Box) and seen.binary)
-    return {
-        "obs": obs,
-        "next_obs": obs,
-        "action": _Column(action.shape, action.dtype),
-        "reward": _Column((), np.float32),
-        "terminated": _Column((), bool),
-        "truncated": _Column((), bool),
-    }
+def check_buffer(buffer_size: int, num_envs: int, **lengths: int) -> None:
+    """Refuse a buffer that cannot hold `num_envs` times each of these named lengths."""
+    for name, length in lengths.items():
+        if buffer_size < num_envs * length:
+            raise InputError(
+                f"buffer_size={buffer_size} cannot hold num_envs × {name} = {num_envs * length} steps"
+            )
+
+
+class Drawn(NamedTuple):
+    """A sample from a buffer."""
+
+    rows: Tree
+    """`[count, ...]`."""
+    places: jax.Array
+    """Where they lie, for `reprioritize`."""
+    weight: Scalar
+    """Each one's importance weight, which is 1 without priorities."""
+    length: jax.Array
+    """The steps that each one spans."""
 
 
 class Replay(struct.PyTreeNode):
-    """The latest transitions, one a row of a single array: one write to add, one read to sample."""
+    """The latest rows, each of which may be any pytree.
 
-    spec: Spec = struct.field(pytree_node=False)
-    rows: jax.Array
+    >>> replay = pg.experience.Replay.empty({"x": 0.0, "flags": np.zeros(3, bool)}, capacity=2)
+    >>> replay = replay.add({"x": np.arange(3.0), "flags": np.eye(3, dtype=bool)})
+    >>> sorted(set(replay.sample(jax.random.key(0), 20).rows["x"].tolist()))
+    [1.0, 2.0]
+    """
+
+    layout: Layout = struct.field(pytree_node=False)
+    arrays: tuple[jax.Array, ...]
     position: jax.Array
     size: jax.Array
+    """The number of rows held."""
+    priorities: Priorities | None = None
+    num_envs: int = struct.field(pytree_node=False, default=1)
+    is_fixed: bool = struct.field(pytree_node=False, default=False)
+    relabel: jax.tree_util.Partial | None = None
+    """If set, it gives drawn steps `[B]` their rewards, in place of those that were stored."""
 
     @classmethod
-    def empty(cls, spec: Spec, capacity: int) -> Self:
-        width = sum(column.words for column in _columns(spec).values())
-        return cls(spec, jnp.zeros((capacity, width), np.uint32), jnp.int32(0), jnp.int32(0))
+    def empty(cls, example: Tree, capacity: int) -> Self:
+        """A uniform buffer for rows like `example`."""
+        layout = Layout.of(example)
+        return cls(layout, layout.empty(capacity), jnp.int32(0), jnp.int32(0))
 
-    def add(self, batch: Transition) -> Self:
-        """Store the valid steps of `batch [B]` over the oldest rows."""
-        capacity = len(self.rows)
-        parts = [column.pack(getattr(batch, name)) for name, column in _columns(self.spec).items()]
-        new_rows = jnp.concatenate(parts, 1, dtype=np.uint32)
-        if batch.valid is None:
-            new_rows = new_rows[-capacity:]
-            added: Any = len(new_rows)
-            places = (self.position + jnp.arange(added, dtype=np.int32)) % capacity
-            rows = self.rows.at[places].set(new_rows, unique_indices=True, mode="promise_in_bounds")
-        else:
-            added = jnp.minimum(batch.count, capacity)
-            offsets = jnp.cumsum(batch.valid, dtype=np.int32) - 1 - (batch.count - added)
-            kept = batch.valid & (offsets >= 0)
-            places = jnp.where(kept, (self.position + offsets) % capacity, capacity)
-            rows = self.rows.at[places].set(new_rows, mode="drop")
+    @classmethod
+    def for_steps(
+        cls, spec: Spec, capacity: int, num_envs: int = 1, extras: dict[str, Tree] | None = None
+    ) -> Self:
+        """A uniform buffer of transitions. Of their `extras`, it keeps those with an example here."""
+        obs, flag = tree_of(spec.observation), Box((), dtype=bool)
+        fields: Tree = obs, spec.action, Box(()), obs, flag, flag
+        example = Transition(*fields).replace(extras=extras or {})
+        return cls.empty(example, capacity).replace(num_envs=num_envs)
+
+    def prioritized(self, alpha: Scalar = 0.6, beta: Scalar = 0.4) -> Self:
+        """The buffer with P(i) ∝ |δ_i|^α, and with weights ∝ P(i)^−β (Schaul et al. 2016)."""
+        places = jnp.arange(self.capacity, dtype=np.int32)
+        held = jnp.where(places < self.size, places, np.iinfo(np.int32).max)
         return self.replace(
-            rows=rows,
-            position=(self.position + added) % capacity,
-            size=jnp.minimum(self.size + added, capacity),
+            priorities=Priorities.empty(self.capacity, alpha, beta).with_new_rows(held)
         )
 
-    def sample(self, key: Key, count: int, rewards: Rewards | None = None) -> Transition:
-        """Draw `count` stored transitions, with replacement."""
-        places = jax.random.randint(key, (count,), 0, self.size, np.int32)
-        batch = self._unpacked(self._words(places))
-        return batch if rewards is None else batch.replace(reward=rewards(batch))
+    def fixed(self) -> Self:
+        """The buffer as a data set, which later additions leave as it is."""
+        return self.replace(is_fixed=True)
 
-    def sample_ahead(
-        self, key: Key, count: int, length: int, stride: int, rewards: Rewards | None = None
-    ) -> tuple[Transition, jax.Array]:
-        """Draw `count` stretches of up to `length` steps, whose rows lie `stride` apart.
+    @property
+    def capacity(self) -> int:
+        """The most rows that it holds."""
+        return len(self.arrays[0])
 
-        Returns each as one transition from its first observation to its last, with `reward`
-        `[length, count]` padded by zeros, and the number of steps `[count]`. A stretch stops at
-        an episode's end, at the newest row, and where the next row starts from somewhere else.
+    def add(self, rows: Tree, valid: jax.Array | None = None) -> Self:
+        """Store `rows [B, ...]`, or those that are `valid`, over the oldest."""
+        if self.is_fixed:
+            return self
+        capacity, packed = self.capacity, self.layout.pack(rows)
+        added: jax.Array | int
+        if valid is None:
+            packed = tuple(part[-capacity:] for part in packed)
+            added = len(packed[0])
+            places = (self.position + jnp.arange(added, dtype=np.int32)) % capacity
+            how: Tree = {"unique_indices": True, "mode": "promise_in_bounds"}
+        else:
+            count = valid.sum(dtype=np.int32)
+            added = jnp.minimum(count, capacity)
+            offsets = jnp.cumsum(valid, dtype=np.int32) - 1 - (count - added)
+            places = (self.position + offsets) % capacity
+            places = jnp.where(valid & (offsets >= 0), places, np.iinfo(np.int32).max)
+            how = {"mode": "drop"}
+        pairs = zip(self.arrays, packed, strict=True)
+        return self.replace(
+            arrays=tuple(x.at[places].set(new, **how) if x.size else x for x, new in pairs),
+            position=(self.position + added) % capacity,
+            size=jnp.minimum(self.size + added, capacity),
+            priorities=self.priorities and self.priorities.with_new_rows(places),
+        )
+
+    def add_steps(self, batch: Transition, n_step: int = 1) -> Self:
+        """Store the valid steps of `batch [T, N]`, for drawing in stretches of `n_step`."""
+        if n_step > 1 and batch.reward.shape[1] != self.num_envs:
+            raise InputError(
+                f"the batch has shape {batch.reward.shape}, but n_step={n_step} follows each "
+                f"environment through the buffer and needs [time, num_envs={self.num_envs}]"
+            )
+        if n_step > 1 and self.num_envs > 1 and batch.valid is not None:
+            raise InputError(
+                f"n_step={n_step} follows each environment through the buffer, which padding "
+                "would put out of step; give batches without valid, or set num_envs=1"
+            )
+        kept = self.layout.structure.unflatten(self.layout.columns).extras
+        steps = batch.replace(extras={k: x for k, x in batch.extras.items() if k in kept}).flatten()
+        return self.add(steps.replace(**_UNSTORED), steps.valid)
+
+    def sample(self, key: Key, count: int) -> Drawn:
+        """Draw `count` rows, with replacement."""
+        places, weight = self._draw(key, count)
+        return Drawn(
+            self.layout.unpack(self._packed(places)), places, weight, jnp.ones_like(places)
+        )
+
+    def sample_steps(self, key: Key, count: int, n_step: int = 1) -> Drawn:
+        """Draw `count` stretches of up to `n_step` steps of one environment.
+
+        Each is one transition from its first observation to its last, whose `reward` is
+        `[n_step, count]`, padded by zeros. A stretch stops at an episode's end, at the newest row,
+        and where the next row starts from somewhere else.
         """
-        capacity, offsets = len(self.rows), stride * np.arange(length, dtype=np.int32)[:, None]
-        places = jax.random.randint(key, (count,), 0, self.size, np.int32)
-        words = self._words((places + offsets) % capacity)
-        going = (words["terminated"] | words["truncated"])[:-1, :, 0] == 0
-        going &= (words["next_obs"][:-1] == words["obs"][1:]).all(-1)
-        going &= offsets[1:] <= (self.position - 1 - places) % capacity
-        steps = 1 + jnp.cumprod(going, 0, dtype=np.int32).sum(0, dtype=np.int32)
+        if n_step == 1:
+            drawn = self.sample(key, count)
+            return drawn._replace(rows=drawn.rows.replace(reward=self._rewards(drawn.rows)[None]))
+        (places, weight), ahead = self._draw(key, count), np.arange(n_step, dtype=np.int32)[:, None]
+        packed = self._packed((places + self.num_envs * ahead) % self.capacity)
+        earlier, later = (jax.tree.map(lambda x, at=at: x[at], packed) for at in np.s_[:-1, 1:])
+        going = (earlier.terminated + earlier.truncated)[..., 0] == 0
+        going &= equal_rows(earlier.next_obs, later.obs, 2)
+        going &= self.num_envs * ahead[1:] <= (self.position - 1 - places) % self.capacity
+        length = 1 + jnp.cumprod(going, 0, dtype=np.int32).sum(0, dtype=np.int32)
 
-        ends = {name: part[steps - 1, jnp.arange(count)] for name, part in words.items()}
-        batch = self._unpacked(ends | {"obs": words["obs"][0], "action": words["action"][0]})
-        paid = words["reward"][..., 0].view(np.float32)
-        if rewards is not None:
-            paid = rewards(self._unpacked(flattened(words))).reshape(paid.shape)
-        return batch.replace(reward=jnp.where(np.arange(length)[:, None] < steps, paid, 0)), steps
+        first = jax.tree.map(lambda x: x[0], packed)
+        last = jax.tree.map(lambda x: x[length - 1, jnp.arange(count)], packed)
+        ends = {name: getattr(last, name) for name in ("next_obs", "terminated", "truncated")}
+        paid = self._rewards(flattened(self.layout.unpack(packed))).reshape(n_step, count)
+        rows = self.layout.unpack(first.replace(**ends))
+        return Drawn(
+            rows.replace(reward=jnp.where(ahead < length, paid, 0)), places, weight, length
+        )
 
-    def _words(self, places: jax.Array) -> dict[str, jax.Array]:
-        rows = self.rows.at[places].get(mode="promise_in_bounds")
-        words, start = {}, 0
-        for name, column in _columns(self.spec).items():
-            words[name] = rows[..., start : start + column.words]
-            start += column.words
-        return words
+    def reprioritize(self, drawn: Drawn, errors: jax.Array) -> Self:
+        """The buffer after the drawn rows have shown these errors `[count]`."""
+        if self.priorities is None:
+            return self
+        return self.replace(priorities=self.priorities.with_errors(drawn.places, errors))
 
-    def _unpacked(self, words: dict[str, jax.Array]) -> Transition:
-        columns = _columns(self.spec)
-        return Transition(**{name: columns[name].unpack(part) for name, part in words.items()})
+    def _draw(self, key: Key, count: int) -> tuple[jax.Array, Scalar]:
+        if self.priorities is not None:
+            return self.priorities.draw(key, count)
+        return jax.random.randint(key, (count,), 0, self.size, np.int32), 1.0
+
+    def _packed(self, places: jax.Array) -> Tree:
+        rows = (x.at[places].get(mode="promise_in_bounds") for x in self.arrays)
+        return self.layout.split(tuple(rows))
+
+    def _rewards(self, steps: Transition) -> jax.Array:
+        return steps.reward if self.relabel is None else self.relabel(steps)

@@ -1,41 +1,42 @@
 """Fixed-length rollouts that carry on across episodes and across calls."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from pgjax._cpu.kernels import call_fused
 from pgjax.core.env import Env, Step
 from pgjax.core.keys import Key
-from pgjax.core.spec import Discrete, Space
-from pgjax.core.state import Finished, Running
-from pgjax.core.transition import Transition, harmless_successor, is_index
+from pgjax.core.spaces import Box, map_leaves, named_leaves
+from pgjax.core.spec import Spec
+from pgjax.core.state import Finished
+from pgjax.core.state import Running as Running
+from pgjax.core.transition import Transition, harmless_successor
+from pgjax.core.trees import Obs, Tree, where_rows
 from pgjax.envs.finite import FiniteMDP
 from pgjax.ops.distributions import Distribution
-from pgjax.ops.kernels import call_fused
 
-Actor = Callable[[jax.Array, Any], tuple[Distribution, Any]]
-"""`(obs [N, ...], memory) -> (distribution, memory)`. Memory starts each episode at zero."""
+Actor = Callable[[Running], tuple[Distribution, Tree]]
+"""Gives the distribution in each running environment, and the next memory."""
 
 
-def begin(env: Env, keys: Key, memory: Any = None) -> Running:
+def begin(env: Env, keys: Key, memory: Tree = None) -> Running:
     """Start an episode for each of `keys [N]`."""
     obs, env_state = jax.vmap(env.reset)(keys)
     zeros = jnp.zeros(len(keys), jnp.float32)
-    return Running(obs, env_state, zeros, zeros.astype(jnp.int32), memory)
+    return Running(_narrowed(obs, env.spec), env_state, zeros, zeros.astype(jnp.int32), memory)
 
 
 def act_once(
     env: Env, actor: Actor, running: Running, action_key: Key, env_keys: Key, greedy: bool = False
 ) -> tuple[Running, Transition, jax.Array]:
     """One step in each environment. Also returns each episode's return up to and with it."""
-    policy, memory = actor(running.obs, running.memory)
+    policy, memory = actor(running)
     action = policy.mode() if greedy else policy.sample(action_key)
-    step: Step = jax.vmap(env.step)(env_keys, running.env_state, action)
+    step = jax.vmap(env.step)(env_keys, running.env_state, action)
     if not isinstance(env, FiniteMDP):  # whose tables have been checked
-        step = _guarded(step, getattr(running.obs, "obs", running.obs), env.spec.observation)
+        step = _guarded(step, running.obs, action, env.spec)
     transition = Transition(
         obs=running.obs,
         action=action,
@@ -46,24 +47,36 @@ def act_once(
         log_prob=policy.log_prob(action),
         time=running.lengths,
         memory=running.memory,
+        extras=dict(step.info),
     )
     returns = running.returns + step.reward
-
-    def restarted(x: jax.Array) -> jax.Array:
-        return jnp.where(transition.done.reshape(-1, *[1] * (x.ndim - 1)), 0, x)
-
-    carried = jax.tree.map(restarted, (returns, running.lengths + 1, memory))
+    carried = where_rows(~transition.done, (returns, running.lengths + 1, memory))
     return Running(step.obs, step.state, *carried), transition, returns
 
 
-def _guarded(step: Step, obs: jax.Array, space: Space) -> Step:
-    """A state out of range would be clamped unseen, so its reward is NaN and the run diverges."""
-    if isinstance(space, Discrete):
-        sound = is_index(obs, space) & (step.terminated | is_index(step.next_obs, space))
-        step = step._replace(reward=jnp.where(sound, step.reward, jnp.nan))
-    elif space.binary:
-        return step
-    return step._replace(next_obs=harmless_successor(step.next_obs, step.terminated, space))
+def _narrowed(obs: Obs, spec: Spec) -> Obs:
+    """The observations, with those that are declared as whole numbers in their declared dtype."""
+    return map_leaves(
+        lambda leaf, x: x.astype(leaf.dtype) if isinstance(leaf, Box) and leaf.is_whole else x,
+        spec.observation,
+        obs,
+    )
+
+
+def _guarded(step: Step, obs: Obs, action: jax.Array, spec: Spec) -> Step:
+    """A state out of range or a barred action would pass unseen, so its reward is NaN."""
+    sound = [spec.permits(obs, action)] if spec.has_mask else []
+    for seen, excused in (obs, False), (step.next_obs, step.terminated):
+        for _, values, leaf in named_leaves("obs", seen, spec.observation):
+            if not isinstance(leaf, Box):
+                sound.append(leaf.holds(values).reshape(len(values), -1).all(-1) | excused)
+    reward = step.reward
+    for flags in sound:
+        reward = jnp.where(flags, reward, jnp.nan)
+    next_obs = _narrowed(step.next_obs, spec)
+    if not getattr(spec.observation, "binary", False):
+        next_obs = harmless_successor(next_obs, step.terminated, spec.observation)
+    return step.replace(obs=_narrowed(step.obs, spec), reward=reward, next_obs=next_obs)
 
 
 def rollout(
@@ -71,7 +84,7 @@ def rollout(
 ) -> tuple[Running, Transition, Finished]:
     """Take `num_steps` steps in every environment; the batch is `[num_steps, envs]`."""
 
-    def one_step(running: Running, keys: Key) -> tuple[Running, Any]:
+    def one_step(running: Running, keys: Key) -> tuple[Running, tuple[Transition, jax.Array]]:
         running, transition, returns = act_once(env, actor, running, keys[0], keys[1:])
         return running, (transition, returns)
 
@@ -80,37 +93,5 @@ def rollout(
         later, (batch, returns) = jax.lax.scan(one_step, running, keys)
         return later, batch, returns
 
-    running, batch, returns = jax.lax.stop_gradient(call_fused(all_steps))
+    running, batch, returns = call_fused(all_steps)
     return running, batch, Finished.of(batch.done, returns, batch.time + 1)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def next_values(
-    value_of: Callable[[Any, jax.Array], jax.Array],
-    params: Any,
-    batch: Transition,
-    value: jax.Array,
-) -> jax.Array:
-    """`value_of(params, next_obs)` wherever the step did not terminate, given `value` of `obs`.
-
-    That is the next row's value except in a few rows, which are recomputed.
-    """
-    differs = batch.next_obs != jnp.roll(batch.obs, -1, 0)
-    differs = differs.reshape(*value.shape, -1).any(-1) & ~batch.terminated
-
-    def recompute(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        next_value, pending = carry
-        row = jnp.argmax(pending)
-        found = value_of(params, batch.next_obs[row])
-        return next_value.at[row].set(found), pending.at[row].set(False)
-
-    start = jnp.roll(value, -1, 0), differs.any(1)
-    return jax.lax.while_loop(lambda carry: carry[1].any(), recompute, start)[0]
-
-
-@next_values.defjvp
-def _next_values_jvp(value_of: Any, primals: Any, tangents: Any) -> Any:
-    # A loop of unknown length cannot be differentiated in reverse.
-    return jax.jvp(
-        value_of, *((params, batch.next_obs) for params, batch, _ in (primals, tangents))
-    )

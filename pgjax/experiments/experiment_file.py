@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pgjax.algorithms.base import Algorithm
-from pgjax.algorithms.registry import algorithm
+from pgjax.algorithms.base import Algorithm, algorithm
 from pgjax.core import checks, fields, text
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup, match, quoted

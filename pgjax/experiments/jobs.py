@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.core import files
+from pgjax._cpu.keys import seed_words
 from pgjax.core.files import Arrays
-from pgjax.core.keys import seed_words
 from pgjax.experiments.failures import RunError
 from pgjax.experiments.plan import Group, Run
+from pgjax.storage.states import state_from_arrays, state_to_arrays
 from pgjax.training.chunk import Chunk, Log
 from pgjax.training.program import Leaves, Program, configured, stack_leaves
 
@@ -97,7 +97,8 @@ def train_leg(
         leaves = jax.device_put(inputs.leaves, device)
         chunk = None if saved is None else _unpack(program, saved, width, device)
         try:
-            chunk = chunk or Chunk.of(program, compiled.start(leaves, seed_words(inputs.seeds)))
+            words = seed_words(inputs.seeds, program.settings["keys"])
+            chunk = chunk or Chunk.of(program, compiled.start(leaves, words))
             for _ in chunk.run(program, compiled, leaves, inputs.marks, np.zeros(width, np.int64)):
                 if watched is not None:
                     watched.reached, watched.rows = chunk.reached, list(chunk.rows)
@@ -118,7 +119,7 @@ def failed_log(program: Program, marks: list[int]) -> np.ndarray:
 
 
 def _pack(chunk: Chunk, count: int) -> Arrays:
-    arrays = files.state_to_arrays(chunk.states)
+    arrays = state_to_arrays(chunk.states)
     arrays |= {"sums": np.array(chunk.totals.sums), "excess": np.array(chunk.totals.excess)}
     arrays["reached"] = np.full(count, chunk.reached)
     columns = chunk.log() if chunk.rows else {"step": np.zeros((count, 0), np.int64)}
@@ -133,7 +134,7 @@ def _pack(chunk: Chunk, count: int) -> Arrays:
 def _unpack(program: Program, saved: Arrays, width: int, device: Any) -> Chunk:
     padding = np.minimum(np.arange(width), len(saved["log"]) - 1)
     saved = {name: array[padding] for name, array in saved.items()}
-    states = files.state_from_arrays(saved, program.state, (width,))
+    states = state_from_arrays(saved, program.state, (width,))
     totals = program.totals.replace(sums=saved["sums"], excess=saved["excess"])
     states = jax.device_put(states, device, may_alias=False)
     return Chunk(states, totals, rows_of(saved["log"]), int(saved["reached"][0]))

@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 
-from pgjax.algorithms.agents import FORMAT, check_format
 from pgjax.core.errors import InputError
 from pgjax.core.files import DamagedFile
 from pgjax.experiments.plan import Plan, Record
+from pgjax.storage.agents import FORMAT, check_format
 
 Manifest = dict[str, Any]
 

@@ -11,13 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.algorithms import stamps
+from pgjax._cpu.digests import callback_fingerprint
+from pgjax._cpu.kernels import on_cpu
 from pgjax.core import checks, edits, text
 from pgjax.core.errors import InputError
 from pgjax.experiments.grid import Setting, Task, label
 from pgjax.experiments.presets import provenance
-from pgjax.ops.digests import callback_fingerprint
-from pgjax.ops.kernels import on_cpu
+from pgjax.storage import stamps
 from pgjax.training.budget import check_budget
 from pgjax.training.loop import Logging
 from pgjax.training.program import Leaves, Program, leaves_of, signature

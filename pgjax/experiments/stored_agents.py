@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from pgjax.algorithms import agents, stamps
 from pgjax.algorithms.base import Algorithm
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.experiments.plan import Setting
 from pgjax.experiments.store import Store, runs_in
+from pgjax.storage import agents, stamps
 
 
 def configuration(

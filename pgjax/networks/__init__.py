@@ -1,1 +1,5 @@
-"""Flax torsos, and the heads that algorithms put on them."""
+"""Torsos with their heads, and linear values: pure functions of parameters and observations."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,106 +1,87 @@
-"""A torso and a head, as pure functions of parameters and observations."""
+"""Networks that give a policy, or the values of actions. All of them respect the action mask."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
-from pgjax.core.spec import Box, Discrete, Space, Spec, batch_shape
-from pgjax.networks.layers import affine, initializer
+from pgjax.core.spaces import Box, MultiDiscrete
+from pgjax.core.spec import Spec, combined
+from pgjax.core.trees import Obs, Params, Scalar
+from pgjax.networks.features import action_feature_map, feature_count, for_each
+from pgjax.networks.network import AnyTorso, Network
 from pgjax.networks.torsos import Linear
-from pgjax.ops.distributions import Categorical, Gaussian, select
+from pgjax.ops.distributions import Categorical, Gaussian, Independent, Joint, over_actions, select
 
 LOG_STD_RANGE = (-20.0, 5.0)
 
+Policy = Categorical | Independent | Joint | Gaussian
+Deviation = Annotated[str, checks.one_of("learned", "fixed", "state")]
+"""One of "learned", "fixed" and "state"."""
 
-def has_action_features(torso: Any) -> bool:
+
+def has_action_features(torso: object) -> bool:
     """Whether the torso is linear in state-action features."""
     return isinstance(torso, Linear) and torso.action_features is not None
 
 
-def _check_actions(torso: Any, action: Space) -> None:
-    if has_action_features(torso) and not isinstance(action, Discrete):
-        raise InputError(f"action_features needs discrete actions, not {action}; use features")
+class _PerAction(NamedTuple):
+    """θᵀφ(s, a) for every action, in the place of a `Network`."""
+
+    torso: Linear
+    spec: Spec
+
+    def _features(self, obs: Obs) -> jax.Array:
+        if isinstance(self.spec.action, Box):
+            raise InputError(
+                f"action_features needs discrete actions, not {self.spec.action}; use features"
+            )
+        assert self.torso.action_features is not None
+        return action_feature_map(self.spec, self.torso.action_features)(obs)
+
+    def init(self, key: Key, training_mode: bool = False) -> Params:
+        size = feature_count(self._features, self.spec.observation)
+        return {"torso": {}, "head": {"kernel": jnp.zeros(size, jnp.float32)}}
+
+    def __call__(self, params: Params, obs: Obs) -> jax.Array:
+        return for_each(self._features, obs, self.spec.observation) @ params["head"]["kernel"]
 
 
-class Network(NamedTuple):
-    """Observations `[..., *space.shape]` to `[..., outputs]`. `gain` scales the head at first."""
-
-    torso: Any
-    space: Space
-    outputs: int
-    gain: float = 1.0
-
-    def init(self, key: Key) -> dict[str, Any]:
-        """Fresh parameters."""
-        torso_key, head_key = jax.random.split(key)
-        obs = jnp.zeros((1, *self.space.shape), self.space.dtype)
-        if self._shares_weights:
-            size = self.torso.for_each_action(obs, self.outputs).shape[-1]
-            return {"torso": {}, "head": {"kernel": jnp.zeros(size, jnp.float32)}}
-        features, variables = self.torso.init_with_output(torso_key, *self._inputs(obs))
-        if set(variables) - {"params"}:
-            extra = ", ".join(sorted(set(variables) - {"params"}))
-            raise InputError(f"network keeps state ({extra}); only modules with plain params work")
-        if not isinstance(features, jax.Array) or features.ndim < 2 or len(features) != 1:
-            raise InputError("network must map observations [B, ...] to features [B, D]")
-        shape = (features.size, self.outputs)
-        params = {"torso": variables.get("params", {})}
-        if isinstance(self.torso, Linear):
-            return params | {"head": {"kernel": jnp.zeros(shape, jnp.float32)}}
-        init = initializer(getattr(self.torso, "weight_init", "lecun"), self.gain)
-        kernel, bias = init(head_key, shape, jnp.float32), jnp.zeros(self.outputs, jnp.float32)
-        return params | {"head": {"kernel": kernel, "bias": bias}}
-
-    def __call__(self, params: dict[str, Any], obs: jax.Array) -> jax.Array:
-        batch = batch_shape("obs", obs, self.space)
-        obs = jnp.reshape(obs, (-1, *self.space.shape))
-        head = params["head"]
-        if self._shares_weights:
-            out = self.torso.for_each_action(obs, self.outputs) @ head["kernel"]
-            return out.reshape(*batch, self.outputs)
-        features = self.torso.apply({"params": params["torso"]}, *self._inputs(obs))
-        bias = head.get("bias", jnp.zeros(self.outputs, jnp.float32))
-        out = affine(features.reshape(len(obs), -1), head["kernel"], bias)
-        return out.reshape(*batch, self.outputs)
-
-    @property
-    def _shares_weights(self) -> bool:
-        return self.outputs > 1 and has_action_features(self.torso)
-
-    def _inputs(self, obs: jax.Array) -> tuple[Any, ...]:
-        if isinstance(self.torso, Linear):
-            return obs, self.space
-        return (self.space.encode(obs),)
+def _or_per_action(network: Network, spec: Spec) -> Network | _PerAction:
+    if isinstance(network.torso, Linear) and has_action_features(network.torso):
+        return _PerAction(network.torso, spec)
+    return network
 
 
 class PolicyNetwork(NamedTuple):
     """A softmax policy over discrete actions, or a Gaussian one over a box.
 
-    The Gaussian's mean and standard deviation are in units of half the box's width, about its
-    centre. The deviation starts at `init_std` and is "fixed", "learned" or depends on the "state".
+    Several choices each get their own preferences, and a mask over their combinations bars some
+    of the sums. A Gaussian's mean and deviation are in units of half the box's width, about its
+    centre.
     """
 
-    torso: nn.Module
+    torso: AnyTorso
+    """What computes the features."""
     spec: Spec
+    """The spaces."""
     std: str = "learned"
-    init_std: Any = 1.0
+    """Whether a Gaussian's deviation is "fixed", "learned", or depends on the "state"."""
+    init_std: Scalar = 1.0
+    """Its first value."""
 
     @property
-    def _network(self) -> Network:
-        action = self.spec.action
-        copies = 2 if self.std == "state" else 1
-        outputs = action.n if isinstance(action, Discrete) else action.size * copies
-        # A small head starts the policy close to uniform.
-        return Network(self.torso, self.spec.observation, outputs, gain=0.01)
+    def network(self) -> Network:
+        """The network behind the distribution. A small head starts it close to uniform."""
+        copies = 2 if isinstance(self.spec.action, Box) and self.std == "state" else 1
+        return Network(self.torso, self.spec.observation, self.spec.action.width * copies, 0.01)
 
-    def init(self, key: Key) -> dict[str, Any]:
+    def init(self, key: Key, training_mode: bool = False) -> Params:
         """Fresh parameters."""
-        _check_actions(self.torso, self.spec.action)
-        params = self._network.init(key)
+        params = _or_per_action(self.network, self.spec).init(key, training_mode)
         if isinstance(self.torso, Linear) and self.torso.policy_weights is not None:
             zeros, given = params["head"]["kernel"], jnp.float32(self.torso.policy_weights)
             if given.size != zeros.size:
@@ -112,10 +93,26 @@ class PolicyNetwork(NamedTuple):
             params["log_std"] = jnp.zeros(self.spec.action.size, jnp.float32)
         return params
 
-    def __call__(self, params: dict[str, Any], obs: jax.Array) -> Categorical | Gaussian:
-        out, action = self._network(params, obs), self.spec.action
-        if isinstance(action, Discrete):
-            return Categorical(out)
+    def __call__(self, params: Params, obs: Obs) -> Policy:
+        """The distribution at `obs`."""
+        return self.distribution(params, _or_per_action(self.network, self.spec)(params, obs), obs)
+
+    def distribution(self, params: Params, out: jax.Array, obs: Obs) -> Policy:
+        """The distribution at `obs`, from the network's outputs there."""
+        spec, action = self.spec, self.spec.action
+        if isinstance(action, Box):
+            return self._gaussian(params, out, action)
+        if isinstance(action, MultiDiscrete) and not has_action_features(self.torso):
+            logits = action.split(out)
+            if spec.masks_each_choice:
+                options = zip(spec.allowed_options(obs), logits, strict=True)
+                logits = [jnp.where(allowed, x, -jnp.inf) for allowed, x in options]
+            if spec.masks_each_choice or not spec.has_mask:
+                return Independent([Categorical(x) for x in logits])
+            out = combined(jnp.add, logits)
+        return over_actions(Categorical(spec.masked(out, obs)), spec)  # type: ignore[return-value]
+
+    def _gaussian(self, params: Params, out: jax.Array, action: Box) -> Gaussian:
         mean = out[..., : action.size]
         shift = out[..., action.size :] if self.std == "state" else params.get("log_std", 0.0)
         log_std = jnp.clip(jnp.log(self.init_std) + shift, *LOG_STD_RANGE)
@@ -128,42 +125,73 @@ class PolicyNetwork(NamedTuple):
         )
 
 
+class QNetwork(NamedTuple):
+    """Q(s, ·) for discrete actions or their combinations, as `[..., num_actions]`."""
+
+    torso: AnyTorso
+    """What computes the features."""
+    spec: Spec
+    """The spaces."""
+    dueling: bool = False
+    """Whether Q = V + A − mean A (Wang et al. 2016)."""
+
+    @property
+    def network(self) -> Network:
+        """The network behind the values."""
+        return Network(self.torso, self.spec.observation, self.spec.num_actions + self.dueling)
+
+    def init(self, key: Key, training_mode: bool = False) -> Params:
+        """Fresh parameters."""
+        if self.dueling and has_action_features(self.torso):
+            raise InputError("a dueling network cannot use action_features; use features")
+        return _or_per_action(self.network, self.spec).init(key, training_mode)
+
+    def __call__(self, params: Params, obs: Obs) -> jax.Array:
+        """The values, which are −inf for barred actions."""
+        out = _or_per_action(self.network, self.spec)(params, obs)
+        if self.dueling:
+            value, advantage = out[..., :1], out[..., 1:]
+            out = value + advantage - advantage.mean(-1, keepdims=True)
+        return self.spec.masked(out, obs)
+
+
 class ActionValueNetwork(NamedTuple):
     """Q(s, a): an output for each discrete action, or a quadratic in each continuous one.
 
     A Gaussian's score is such a quadratic, so a richer Q would give its policy the same gradient.
     """
 
-    torso: nn.Module
+    torso: AnyTorso
+    """What computes the features."""
     spec: Spec
+    """The spaces."""
 
     @property
-    def _network(self) -> Network:
+    def _network(self) -> Network | _PerAction:
         action = self.spec.action
-        outputs = action.n if isinstance(action, Discrete) else 1 + 2 * action.size
-        return Network(self.torso, self.spec.observation, outputs)
+        outputs = 1 + 2 * action.size if isinstance(action, Box) else self.spec.num_actions
+        return _or_per_action(Network(self.torso, self.spec.observation, outputs), self.spec)
 
-    def init(self, key: Key) -> dict[str, Any]:
+    def init(self, key: Key) -> Params:
         """Fresh parameters."""
-        _check_actions(self.torso, self.spec.action)
         return self._network.init(key)
 
-    def __call__(self, params: dict[str, Any], obs: jax.Array, action: jax.Array) -> jax.Array:
+    def __call__(self, params: Params, obs: Obs, action: jax.Array) -> jax.Array:
+        """Q(obs, action)."""
         out = self._network(params, obs)
-        if isinstance(self.spec.action, Discrete):
-            return select(out, action)
-        return self._quadratic(out, action, 0.0)
+        if isinstance(self.spec.action, Box):
+            return self._quadratic(out, action, 0.0)
+        return select(out, self.spec.action.index(action))
 
-    def expected(self, params: dict[str, Any], obs: jax.Array, policy: Any) -> jax.Array:
+    def expected(self, params: Params, obs: Obs, policy: Policy) -> jax.Array:
         """The mean of Q(s, a) over a ~ `policy`, in closed form."""
         out = self._network(params, obs)
-        if isinstance(self.spec.action, Discrete):
-            return jnp.sum(policy.probs * out, -1)
-        return self._quadratic(out, policy.mean, policy.std)
+        if isinstance(policy, Gaussian):
+            return self._quadratic(out, policy.mean, policy.std)
+        return jnp.sum(policy.probs * out, -1)
 
-    def _quadratic(self, out: jax.Array, mean: jax.Array, std: Any) -> jax.Array:
-        assert isinstance(self.spec.action, Box)
-        centre, radius = self.spec.action.centre_and_radius
+    def _quadratic(self, out: jax.Array, mean: jax.Array, std: Scalar) -> jax.Array:
+        centre, radius = self.spec.box.centre_and_radius
         first = (mean - centre) / radius
         moments = [x.reshape(*out.shape[:-1], -1) for x in (first, first**2 + (std / radius) ** 2)]
         return out[..., 0] + jnp.sum(out[..., 1:] * jnp.concatenate(moments, -1), -1)

@@ -1,21 +1,34 @@
 """Torsos map observations `[B, ...]` to features `[B, D]`. Algorithms add the heads."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import DictKey
 
 from pgjax.core import checks
-from pgjax.core.errors import InputError, lookup
-from pgjax.core.spec import Box, Space
+from pgjax.core.errors import InputError
+from pgjax.core.spec import MASK
 from pgjax.core.text import constructible
+from pgjax.core.trees import Obs
 from pgjax.networks.layers import ACTIVATIONS, Conv, Dense, LayerNorm, initializer
 
 
-def _sizes(name: str, value: Any) -> tuple[int, ...]:
+def as_floats(x: jax.Array) -> jax.Array:
+    """An input `[B, ...]` in float32. Images of uint8 are divided by 255."""
+    return x / np.float32(255) if x.dtype == np.uint8 and x.ndim > 2 else x.astype(np.float32)
+
+
+def as_vectors(inputs: Obs) -> jax.Array:
+    """Inputs `[B, ...]`, or a dict of them, side by side as float32 `[B, D]`."""
+    parts = [as_floats(x).reshape(len(x), -1) for x in jax.tree.leaves(inputs)]
+    return jnp.concatenate(parts, -1)
+
+
+def _sizes(name: str, value: object) -> tuple[int, ...]:
     sizes = value if isinstance(value, tuple | list) else (value,)
     return tuple(checks.size(name, size) for size in sizes)
 
@@ -46,8 +59,8 @@ class _Stack(nn.Module):
         return ACTIVATIONS.get(self.activation, self.activation)(x)
 
     @nn.nowrap
-    def _dense_layers(self, x: jax.Array) -> jax.Array:
-        x = x.reshape(len(x), -1)
+    def _dense_layers(self, inputs: Obs) -> jax.Array:
+        x = as_vectors(inputs)
         for width in self.hidden:
             x = self._activate(Dense(width, initializer(self.weight_init, None))(x))
         return x
@@ -55,59 +68,80 @@ class _Stack(nn.Module):
 
 @constructible
 class MLP(_Stack):
-    """Dense layers on the flattened observation."""
+    """Dense layers on the flattened observation. A dict's entries stand side by side."""
 
     hidden: Sequence[int] = (64, 64)
+    """The layers' widths."""
     activation: str | Callable[[jax.Array], jax.Array] = "tanh"
+    """tanh, relu, elu, gelu or silu, or a function."""
     layer_norm: bool = False
+    """Whether to standardise each layer before its activation."""
     weight_init: str = "lecun"
+    """lecun or orthogonal."""
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: Obs) -> jax.Array:
         return self._dense_layers(x)
 
 
 @constructible
 class CNN(_Stack):
-    """Unpadded convolutions on images `[H, W]` or `[H, W, C]`, then dense layers."""
+    """Unpadded convolutions on images `[H, W]` or `[H, W, C]`, then dense layers.
+
+    Of a dict, each image gets its own convolutions, and the other entries join the dense layers.
+    """
 
     channels: Sequence[int] = (16,)
+    """The number of filters in each convolution."""
     hidden: Sequence[int] = (128,)
+    """The dense layers' widths."""
     kernel_size: int = 3
+    """The filters' side."""
     stride: int = 1
+    """The distance between two places of a filter."""
     activation: str | Callable[[jax.Array], jax.Array] = "relu"
+    """As for `MLP`."""
     layer_norm: bool = False
+    """As for `MLP`."""
     weight_init: str = "lecun"
+    """As for `MLP`."""
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        shape = x.shape[1:]
-        if len(shape) not in (2, 3):
-            raise InputError(f"CNN needs images, but the observations have shape {shape}; use MLP")
-        x = x.reshape(*x.shape[:3], -1)
+    def __call__(self, x: Obs) -> jax.Array:
+        entries = jax.tree.leaves_with_path(x)
+        is_image = [part.ndim in (3, 4) and path != (DictKey(MASK),) for path, part in entries]
+        if not any(is_image):
+            shapes = jax.tree.map(lambda part: part.shape[1:], x)
+            raise InputError(f"CNN needs images, but the observations have shape {shapes}; use MLP")
+        parts = zip(jax.tree.leaves(x), is_image, strict=True)
+        return self._dense_layers([self._convolved(x) if flag else x for x, flag in parts])
+
+    @nn.nowrap
+    def _convolved(self, image: jax.Array) -> jax.Array:
+        x = as_floats(image).reshape(*image.shape[:3], -1)
         for width in self.channels:
             if min(x.shape[1:3]) < self.kernel_size:
-                raise InputError(f"images of shape {shape} are too small for this CNN's kernels")
+                raise InputError(
+                    f"images of shape {image.shape[1:]} are too small for this CNN's kernels"
+                )
             init = initializer(self.weight_init, None)
             x = self._activate(Conv(width, self.kernel_size, self.stride, init)(x))
-        return self._dense_layers(x)
+        return x
 
 
 @constructible
-class Linear(nn.Module):
-    """No hidden layer: outputs are θᵀφ(s), and θ starts at zero.
+@dataclasses.dataclass(frozen=True)
+class Linear:
+    """No hidden layer: outputs are θᵀφ(s), and θ starts at zero."""
 
-    `features` maps one observation to φ. Without it, φ is the one-hot vector of a discrete
-    observation, or else the flattened observation followed by a constant 1 if `bias` is set.
-
-    With `action_features(obs, action)`, discrete actions share one θ: each one's preference or
-    value is θᵀφ(s, a). State values still use φ(s). `policy_weights` is a policy's first θ, flat.
-    """
-
-    features: Callable[[jax.Array], jax.Array] | None = None
+    features: Callable[[Obs], jax.Array] | None = None
+    """Maps one observation to φ. Without it φ is the observation, with discrete parts one-hot."""
     bias: bool = True
-    action_features: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    """Whether a constant 1 follows an observation that is not discrete."""
+    action_features: Callable[[Obs, jax.Array], jax.Array] | None = None
+    """φ(s, a), with which discrete actions share one θ. State values still use φ(s)."""
     policy_weights: Sequence[float] | None = None
+    """A policy's first θ, flat."""
 
     def __post_init__(self) -> None:
         for name in ("features", "action_features"):
@@ -116,31 +150,3 @@ class Linear(nn.Module):
             weights = np.ravel(self.policy_weights).tolist()
             checked = tuple(checks.finite("policy_weights", weight) for weight in weights)
             object.__setattr__(self, "policy_weights", checked)
-        super().__post_init__()
-
-    def __call__(self, obs: jax.Array, space: Space) -> jax.Array:
-        if self.features is not None:
-            return jnp.asarray(jax.vmap(self.features)(obs), jnp.float32).reshape(len(obs), -1)
-        x = space.encode(obs).reshape(len(obs), -1)
-        needs_constant = self.bias and isinstance(space, Box)
-        return jnp.concatenate([x, jnp.ones((len(x), 1), x.dtype)], -1) if needs_constant else x
-
-    @nn.nowrap
-    def for_each_action(self, obs: jax.Array, count: int) -> jax.Array:
-        """φ(s, a) for `obs [B, ...]` and every action, as `[B, count, D]`."""
-        assert self.action_features is not None
-        each = jax.vmap(jax.vmap(self.action_features, (None, 0)), (0, None))
-        return jnp.asarray(each(obs, jnp.arange(count)), jnp.float32).reshape(len(obs), count, -1)
-
-
-def _check_network(name: str, value: Any) -> Any:
-    if isinstance(value, str):
-        torsos = {"mlp": MLP, "cnn": CNN, "linear": Linear}
-        return torsos[lookup(name, value, torsos)]()
-    if not isinstance(value, nn.Module):
-        raise InputError(f"{name} must be MLP(...), CNN(...), Linear() or a flax module instance")
-    return value
-
-
-Torso = Annotated[Any, _check_network]
-OptionalTorso = Annotated[Any, checks.optional(_check_network)]

@@ -1,35 +1,52 @@
 """Distributions over actions. Each is a pytree with any leading batch axes."""
 
 import math
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.typing import ArrayLike
 
 from pgjax.core.keys import Key
-from pgjax.core.spec import Box
+from pgjax.core.spaces import Box, MultiDiscrete
+from pgjax.core.spec import Spec, combined
+from pgjax.core.trees import Scalar, Tree
 
 _QUADRATURE_POINTS = 64
 
 
 class Distribution(Protocol):
-    """What `policy` returns."""
+    """What `policy` returns. One over discrete actions also has `probs [..., A]`."""
 
-    def sample(self, key: Key) -> jax.Array: ...
-    def mode(self) -> jax.Array: ...
-    def log_prob(self, action: Any) -> jax.Array: ...
-    def entropy(self) -> jax.Array: ...
+    def sample(self, key: Key) -> jax.Array:
+        """An action for each observation."""
+
+    def mode(self) -> jax.Array:
+        """The most likely action."""
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        """log π(action)."""
+
+    def entropy(self) -> jax.Array:
+        """−E log π."""
 
 
-def select(values: jax.Array, index: Any) -> jax.Array:
+def select(values: jax.Array, index: ArrayLike) -> jax.Array:
     """`values[..., index]` for `values [..., A]` and `index [...]`.
 
     A mask, unlike a gather, has a gradient that needs no scatter.
     """
     chosen = jnp.asarray(index)[..., None] == jnp.arange(values.shape[-1])
     return jnp.where(chosen, values, 0).sum(-1)
+
+
+def log_of(probs: jax.Array) -> jax.Array:
+    """The logarithm, whose derivative is 0 and not NaN where a probability is 0."""
+    is_zero = probs == 0
+    return jnp.where(is_zero, -jnp.inf, jnp.log(jnp.where(is_zero, 1, probs)))
 
 
 class _OverIndices(struct.PyTreeNode):
@@ -42,7 +59,7 @@ class _OverIndices(struct.PyTreeNode):
         """`[..., A]`."""
         return jnp.exp(self.log_probs)
 
-    def log_prob(self, action: Any) -> jax.Array:
+    def log_prob(self, action: ArrayLike) -> jax.Array:
         log_probs, action = self.log_probs, jnp.asarray(action)
         is_member = (action >= 0) & (action < log_probs.shape[-1])
         return jnp.where(is_member, select(log_probs, action), -jnp.inf)
@@ -58,7 +75,11 @@ class _OverIndices(struct.PyTreeNode):
 
 
 class Categorical(_OverIndices):
-    """π(a) ∝ exp(logits[..., a]). A logit of −inf rules an action out."""
+    """π(a) ∝ exp(logits[..., a]). A logit of −inf rules an action out.
+
+    >>> pg.Categorical(jnp.array([0.0, -jnp.inf, 0.0])).probs.tolist()
+    [0.5, 0.0, 0.5]
+    """
 
     logits: jax.Array
 
@@ -74,10 +95,16 @@ class Categorical(_OverIndices):
 
 
 class EpsilonGreedy(_OverIndices):
-    """Uniform with probability `epsilon [...]`, else uniform over the largest `values [..., A]`."""
+    """Uniform with probability `epsilon [...]`, else uniform over the largest `values [..., A]`.
+
+    A value of −inf rules an action out.
+
+    >>> pg.EpsilonGreedy(jnp.array([1.0, -jnp.inf, 0.0]), epsilon=0.5).probs.tolist()
+    [0.75, 0.0, 0.25]
+    """
 
     values: jax.Array
-    epsilon: Any = 0.0
+    epsilon: Scalar = 0.0
 
     @property
     def _best(self) -> jax.Array:
@@ -86,20 +113,89 @@ class EpsilonGreedy(_OverIndices):
     @property
     def probs(self) -> jax.Array:
         best, epsilon = self._best, jnp.asarray(self.epsilon)[..., None]
-        return epsilon / best.shape[-1] + (1 - epsilon) * best / best.sum(-1, keepdims=True)
+        explored, greedy = (x / x.sum(-1, keepdims=True) for x in (self.values != -jnp.inf, best))
+        return epsilon * explored + (1 - epsilon) * greedy
 
     @property
     def log_probs(self) -> jax.Array:
-        return jnp.log(self.probs)
+        return log_of(self.probs)
 
     def sample(self, key: Key) -> jax.Array:
         *batch, actions = self.values.shape
         draws = jax.random.uniform(key, (*batch, actions + 1), jnp.float32)
-        allowed = self._best | (draws[..., 0] < self.epsilon)[..., None]
+        explores = (draws[..., 0] < self.epsilon)[..., None]
+        allowed = self._best | (explores & (self.values != -jnp.inf))
         return jnp.argmax(jnp.where(allowed, draws[..., 1:], -1), -1).astype(jnp.int32)
 
     def mode(self) -> jax.Array:
         return jnp.argmax(self.values, -1).astype(jnp.int32)
+
+
+class Independent(struct.PyTreeNode):
+    """Several choices, each from one of the `parts`. Actions are `[..., len(parts)]`."""
+
+    parts: Sequence[Categorical]
+
+    @property
+    def probs(self) -> jax.Array:
+        """`[..., combinations]`, in the order of `MultiDiscrete.index`."""
+        return combined(jnp.multiply, [part.probs for part in self.parts])
+
+    def sample(self, key: Key) -> jax.Array:
+        keys = jax.random.split(key, len(self.parts))
+        return jnp.stack([part.sample(keys[i]) for i, part in enumerate(self.parts)], -1)
+
+    def mode(self) -> jax.Array:
+        return jnp.stack([part.mode() for part in self.parts], -1)
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        choices = zip(self.parts, jnp.unstack(jnp.asarray(action), axis=-1), strict=True)
+        return jnp.stack([part.log_prob(choice) for part, choice in choices]).sum(0)
+
+    def entropy(self) -> jax.Array:
+        return jnp.stack([part.entropy() for part in self.parts]).sum(0)
+
+    def kl(self, other: "Independent") -> jax.Array:
+        """KL(self ‖ other)."""
+        return jnp.stack([x.kl(y) for x, y in zip(self.parts, other.parts, strict=True)]).sum(0)
+
+
+class Joint(struct.PyTreeNode):
+    """Several choices at once, from a distribution over the numbers of their combinations."""
+
+    numbers: Categorical | EpsilonGreedy
+    space: MultiDiscrete = struct.field(pytree_node=False)
+
+    @property
+    def probs(self) -> jax.Array:
+        """`[..., combinations]`, in the order of `MultiDiscrete.index`."""
+        return self.numbers.probs
+
+    def sample(self, key: Key) -> jax.Array:
+        return self.space.member(self.numbers.sample(key))
+
+    def mode(self) -> jax.Array:
+        return self.space.member(self.numbers.mode())
+
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        action = jnp.asarray(action)
+        log_prob = self.numbers.log_prob(self.space.index(action))
+        return jnp.where(self.space.holds(action).all(-1), log_prob, -jnp.inf)
+
+    def entropy(self) -> jax.Array:
+        return self.numbers.entropy()
+
+    def kl(self, other: "Joint") -> jax.Array:
+        """KL(self ‖ other)."""
+        return self.numbers.kl(other.numbers)
+
+
+Choice = Categorical | EpsilonGreedy | Joint
+
+
+def over_actions(numbers: Categorical | EpsilonGreedy, spec: Spec) -> Choice:
+    """A distribution over `spec.num_actions` numbers as one over the actions that they stand for."""
+    return Joint(numbers, spec.action) if isinstance(spec.action, MultiDiscrete) else numbers
 
 
 class Gaussian(struct.PyTreeNode):
@@ -119,8 +215,8 @@ class Gaussian(struct.PyTreeNode):
     def mode(self) -> jax.Array:
         return self.mean
 
-    def log_prob(self, action: Any) -> jax.Array:
-        z = (action - self.mean) * jnp.exp(-self.log_std)
+    def log_prob(self, action: ArrayLike) -> jax.Array:
+        z = (jnp.asarray(action) - self.mean) * jnp.exp(-self.log_std)
         return self._total(-0.5 * z**2 - self.log_std - 0.5 * math.log(2 * math.pi))
 
     def entropy(self) -> jax.Array:
@@ -158,11 +254,11 @@ class SquashedGaussian(struct.PyTreeNode):
         each = -0.5 * noise**2 - base.log_std - 0.5 * math.log(2 * math.pi) - self._log_slope(u)
         return self.space.squash(u), base._total(each)
 
-    def log_prob(self, action: Any) -> jax.Array:
+    def log_prob(self, action: ArrayLike) -> jax.Array:
         """An action on a bound counts as the nearest one inside it."""
         centre, radius = self.space.centre_and_radius
         edge = 1 - np.finfo(np.float32).eps
-        u = jnp.arctanh(jnp.clip((action - centre) / radius, -edge, edge))
+        u = jnp.arctanh(jnp.clip((jnp.asarray(action) - centre) / radius, -edge, edge))
         return self.gaussian.log_prob(u) - self.gaussian._total(self._log_slope(u))
 
     def entropy(self) -> jax.Array:
@@ -178,6 +274,18 @@ class SquashedGaussian(struct.PyTreeNode):
         return np.log(4 * self.space.centre_and_radius[1]) - 2 * (u + jax.nn.softplus(-2 * u))
 
 
+class WithMemory(struct.PyTreeNode):
+    """A recurrent policy's distribution, with the `memory` that goes into the next call."""
+
+    distribution: Tree
+    memory: jax.Array
+
+    def __getattr__(self, name: str) -> Tree:
+        if name.startswith("_") or name == "distribution":
+            raise AttributeError(name)
+        return getattr(self.distribution, name)
+
+
 class Deterministic(struct.PyTreeNode):
     """All the probability on `action`, which ends in `event_dims` axes."""
 
@@ -190,7 +298,7 @@ class Deterministic(struct.PyTreeNode):
     def mode(self) -> jax.Array:
         return self.action
 
-    def log_prob(self, action: Any) -> jax.Array:
+    def log_prob(self, action: ArrayLike) -> jax.Array:
         same = jnp.all(action == self.action, tuple(range(-self.event_dims, 0)))
         return jnp.log(same.astype(jnp.float32))
 
@@ -214,12 +322,12 @@ class UniformOr(struct.PyTreeNode):
     def mode(self) -> jax.Array:
         return self.policy.mode()
 
-    def log_prob(self, action: Any) -> jax.Array:
+    def log_prob(self, action: ArrayLike) -> jax.Array:
         return jnp.where(self.uniform, -self._log_volume, self.policy.log_prob(action))
 
     def entropy(self) -> jax.Array:
         return jnp.where(self.uniform, self._log_volume, self.policy.entropy())
 
     @property
-    def _log_volume(self) -> Any:
+    def _log_volume(self) -> float:
         return np.log(2 * self.space.centre_and_radius[1]).sum()

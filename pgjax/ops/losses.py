@@ -3,32 +3,41 @@
 A policy loss is `loss(policy, sample, algo)`, and a value loss is `loss(value, target)`.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 
+from pgjax.core import checks
 from pgjax.core.text import constructible
+from pgjax.core.trees import Obs, Scalar, Tree
 from pgjax.ops.distributions import Distribution
+from pgjax.ops.normalize import mean_weights
+
+T = TypeVar("T")
 
 # exp() of more than this would overflow float32 once squared by an optimiser.
 _MAX_LOG_RATIO = 20.0
 
 
 class PolicySample(struct.PyTreeNode):
-    """What a policy loss sees of a minibatch: leading axis `[B]`."""
+    """What a policy loss sees of a minibatch: `[B]` steps, or `[T, B]` if the policy has a memory."""
 
-    obs: jax.Array
+    obs: Obs
+    """The observation, not normalised."""
     action: jax.Array
+    """The action as drawn."""
     log_prob: jax.Array
     """log π(action) of the policy that acted."""
     advantage: jax.Array
+    """Â."""
 
 
 @jax.custom_jvp
-def held(constant: Any, learned: Any) -> Any:
+def held(constant: T, learned: Tree) -> T:
     """`constant`, which is constant to the gradient that trains `learned` but not to outer ones.
 
     `jax.lax.stop_gradient` would also hide it from a gradient of the update, such as that of γ.
@@ -37,7 +46,7 @@ def held(constant: Any, learned: Any) -> Any:
 
 
 @held.defjvp
-def _held_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _held_jvp(primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, Tree]:
     return primals[0], jax.tree.map(jax.custom_derivatives.zero_from_primal, primals[0])
 
 
@@ -47,7 +56,7 @@ def probability_ratio(policy: Distribution, sample: PolicySample) -> jax.Array:
 
 
 @constructible
-def score_loss(policy: Distribution, sample: PolicySample, algo: Any = None) -> jax.Array:
+def score_loss(policy: Distribution, sample: PolicySample, algo: object = None) -> jax.Array:
     """−Â log π(a|s), whose gradient is the likelihood-ratio estimate (Williams 1992)."""
     log_prob = policy.log_prob(sample.action)
     return -held(sample.advantage, log_prob) * log_prob
@@ -73,7 +82,7 @@ def huber_loss(value: jax.Array, target: jax.Array) -> jax.Array:
 
 
 def clipped_value_loss(
-    value: jax.Array, target: jax.Array, old_value: jax.Array, limit: Any
+    value: jax.Array, target: jax.Array, old_value: jax.Array, limit: Scalar
 ) -> jax.Array:
     """The larger squared loss of V and of V kept within `limit` of its old value."""
     old_value = held(old_value, value)
@@ -81,4 +90,26 @@ def clipped_value_loss(
     return jnp.maximum(squared_loss(value, target), squared_loss(near, target))
 
 
-VALUE_LOSSES = {"squared": squared_loss, "huber": huber_loss}
+_VALUE_LOSSES = {"squared": squared_loss, "huber": huber_loss}
+_ValueLoss = str | Callable[[jax.Array, jax.Array], jax.Array]
+
+ValueLoss = Annotated[_ValueLoss, checks.one_of(*_VALUE_LOSSES, or_function=True)]
+"""One of "squared" and "huber", or a function `loss(value, target)`."""
+PolicyLoss = Annotated[Callable[..., jax.Array], checks.function]
+"""A function `loss(policy, sample, algo)`."""
+
+
+def value_loss(choice: _ValueLoss, value: jax.Array, target: jax.Array) -> jax.Array:
+    """The loss that a `ValueLoss` field names."""
+    return (_VALUE_LOSSES[choice] if isinstance(choice, str) else choice)(value, target)
+
+
+def explained_variance(
+    value: jax.Array, target: jax.Array, valid: jax.Array | None = None
+) -> jax.Array:
+    """1 − Var(y − V) / Var(y): 1 for a perfect critic, and NaN if the targets are all equal."""
+    weights = mean_weights(valid)
+    left, total = (
+        jnp.mean(weights * (x - jnp.mean(weights * x)) ** 2) for x in (target - value, target)
+    )
+    return jnp.where(total > 0, 1 - left / jnp.where(total > 0, total, 1), jnp.nan)

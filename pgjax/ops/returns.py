@@ -6,10 +6,10 @@ that is formed outside it can take `hold=False`, and then passes on gradients wi
 settings, which reach the values through earlier updates.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+
+from pgjax.core.trees import Scalar
 
 
 def discounted_sum(terms: jax.Array, decay: jax.Array) -> jax.Array:
@@ -23,17 +23,35 @@ def discounted_sum(terms: jax.Array, decay: jax.Array) -> jax.Array:
     return jax.lax.scan(back, jnp.zeros_like(terms[0]), (terms, decay), reverse=True)[1]
 
 
-def discounted_returns(reward: jax.Array, done: jax.Array, gamma: Any) -> jax.Array:
-    """G_t = r_t + γ G_{t+1}, up to the end of the episode or of the array."""
+def discounted_returns(reward: jax.Array, done: jax.Array, gamma: Scalar) -> jax.Array:
+    """G_t = r_t + γ G_{t+1}, up to the end of the episode or of the array.
+
+    >>> pg.ops.discounted_returns(jnp.ones(3), jnp.array([False, True, False]), 0.5).tolist()
+    [1.5, 1.0, 1.0]
+    """
     return discounted_sum(reward, jnp.where(done, 0.0, gamma))
 
 
 def td_target(
-    reward: jax.Array, next_value: jax.Array, terminated: jax.Array, gamma: Any, hold: bool = True
+    reward: jax.Array,
+    next_value: jax.Array,
+    terminated: jax.Array,
+    gamma: Scalar,
+    hold: bool = True,
 ) -> jax.Array:
     """y = r + γ V(s′), or r where the episode terminated."""
     next_value = jax.lax.stop_gradient(next_value) if hold else next_value
     return reward + gamma * jnp.where(terminated, 0.0, next_value)
+
+
+def n_step_rewards(
+    rewards: jax.Array, length: jax.Array, gamma: Scalar
+) -> tuple[jax.Array, Scalar]:
+    """Σ_{k<m} γ^k r_k and γ^m, for `rewards [n, B]` that are zero from m = `length [B]` on."""
+    if len(rewards) == 1:
+        return rewards[0], gamma
+    powers = jnp.cumprod(jnp.full(len(rewards) + 1, gamma, jnp.float32).at[0].set(1))
+    return powers[:-1] @ rewards, powers[length]
 
 
 def gae(
@@ -42,13 +60,17 @@ def gae(
     next_value: jax.Array,
     terminated: jax.Array,
     truncated: jax.Array,
-    gamma: Any,
-    gae_lambda: Any,
+    gamma: Scalar,
+    gae_lambda: Scalar,
     hold: bool = True,
 ) -> jax.Array:
     """Â_t = δ_t + γλ Â_{t+1}, with δ_t = r_t + γ V(s′_t) − V(s_t) (Schulman et al. 2016).
 
     `next_value` is the value of the true successor. Â + V is the λ-return.
+
+    >>> zeros, never = jnp.zeros(2), jnp.zeros(2, bool)
+    >>> pg.ops.gae(jnp.ones(2), zeros, zeros, never, never, gamma=1.0, gae_lambda=0.5).tolist()
+    [1.5, 1.0]
     """
     value = jax.lax.stop_gradient(value) if hold else value
     errors = td_target(reward, next_value, terminated, gamma, hold) - value
@@ -61,8 +83,8 @@ def lambda_returns(
     next_value: jax.Array,
     terminated: jax.Array,
     truncated: jax.Array,
-    gamma: Any,
-    trace_decay: Any,
+    gamma: Scalar,
+    trace_decay: Scalar,
     hold: bool = True,
 ) -> jax.Array:
     """G_t = r_t + γ [(1 − λ) V(s′_t) + λ G_{t+1}], with λ = `trace_decay`.

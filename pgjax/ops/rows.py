@@ -3,13 +3,18 @@
 Indices are scalars that are not negative, one for each leading axis.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from pgjax._cpu.kernels import on_cpu
+from pgjax.core.trees import equal_rows as equal_rows
+from pgjax.core.trees import where_rows as where_rows
+
+Index = jax.Array | int
 
 
-def row(table: Any, *index: Any) -> jax.Array:
+def row(table: jax.Array, *index: Index) -> jax.Array:
     """`table[index]`."""
     rest = table.shape[len(index) :]
     sizes = (1,) * len(index) + rest
@@ -17,18 +22,20 @@ def row(table: Any, *index: Any) -> jax.Array:
     return block.reshape(rest)
 
 
-def snapshot(table: Any, *index: Any) -> jax.Array:
+def snapshot(table: jax.Array, *index: Index) -> jax.Array:
     """`table[index]`, for a table that is about to be written.
 
     XLA moves a plain read to wherever it is used, and if that is after the write it copies the
     whole table first. It leaves a sum where it is, so the row is passed through one.
     """
     values = row(table, *index)
+    if not on_cpu():
+        return values
     keep = (index[0] & 1) == jnp.arange(2)
     return jnp.where(keep, values[..., None], 0).sum(-1, dtype=values.dtype)
 
 
-def with_row(table: jax.Array, index: Any, values: Any) -> jax.Array:
+def with_row(table: jax.Array, index: Index | tuple[Index, ...], values: ArrayLike) -> jax.Array:
     """`table.at[index].set(values)`, where `index` is one index or a tuple of them."""
     index = index if isinstance(index, tuple) else (index,)
     block = jnp.asarray(values, table.dtype).reshape((1,) * len(index) + table.shape[len(index) :])
@@ -36,5 +43,5 @@ def with_row(table: jax.Array, index: Any, values: Any) -> jax.Array:
     return jax.lax.dynamic_update_slice(table, block, corner, allow_negative_indices=False)
 
 
-def _corner(table: Any, index: tuple[Any, ...]) -> list[jax.Array]:
+def _corner(table: jax.Array, index: tuple[Index, ...]) -> list[jax.Array]:
     return [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * (table.ndim - len(index)))]

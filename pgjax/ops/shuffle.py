@@ -1,10 +1,10 @@
-"""Random permutations without the sort that `jax.random.permutation` needs."""
+"""Shuffling, ranking and drawing without a sort, which would keep a program from being fused."""
 
 import jax
 import jax.numpy as jnp
 
+from pgjax._cpu.kernels import on_cpu
 from pgjax.core.keys import Key, mix
-from pgjax.ops.kernels import on_cpu
 
 
 def permutations(key: Key, count: int, size: int) -> jax.Array:
@@ -26,3 +26,21 @@ def permutations(key: Key, count: int, size: int) -> jax.Array:
     ordered = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
     # An accelerator would launch a kernel for each round of a loop.
     return jax.lax.scan(swap_or_not, ordered, words, unroll=not on_cpu())[0].astype(jnp.int32)
+
+
+def best_first(scores: jax.Array) -> jax.Array:
+    """The indices of `scores [P]` from the highest down, with ties in their order.
+
+    >>> pg.ops.best_first(jnp.array([1.0, 3.0, 1.0])).tolist()
+    [1, 0, 2]
+    """
+    index = jnp.arange(len(scores))
+    mine = scores[:, None]
+    ranks = ((scores > mine) | ((scores == mine) & (index < index[:, None]))).sum(1)
+    return jnp.argmax(ranks == index[:, None], 1)
+
+
+def pick(weights: jax.Array, draw: jax.Array) -> jax.Array:
+    """An index with chance ∝ `weights`, from a uniform `draw`; 0 if they are all zero."""
+    totals = weights.cumsum()
+    return jnp.argmax((totals >= draw * totals[-1]) & (weights > 0)).astype(jnp.int32)

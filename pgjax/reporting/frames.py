@@ -128,9 +128,9 @@ def painter_for(env: Env) -> tuple[Painter, int]:
     if env.name == "FrozenLake-misc":
         rows = ["".join("SFHG"[tile] for tile in row) for row in np.asarray(inner.desc)]
         return _grid(rows), 200
-    if env.name == "FourRooms-misc" and env.spec.observation.shape == (4,):
+    if env.name == "FourRooms-misc" and getattr(env.spec.observation, "shape", ()) == (4,):
         return _four_rooms(np.asarray(inner.env_map)), 100
-    if len(env.spec.observation.shape) in (2, 3):
+    if len(getattr(env.spec.observation, "shape", ())) in (2, 3):
         return _channels, 80
     raise InputError(f"cannot draw {env.name}; watch draws classic control, images and gridworlds")
 

@@ -2,16 +2,18 @@
 
 import functools
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from pgjax._cpu.keys import run_key
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
 from pgjax.core.env import Env
-from pgjax.core.keys import Key, fast_key
+from pgjax.core.keys import Key, kind_of_key
+from pgjax.core.state import Running, TrainState
+from pgjax.core.trees import Tree
 from pgjax.envs.finite import FiniteMDP
 from pgjax.experience.rollout import act_once, begin
 from pgjax.reporting.frames import painter_for
@@ -25,21 +27,22 @@ def _hides_cell(env: Env) -> bool:
 
 
 @functools.partial(jax.jit, static_argnames=("length", "greedy"))
-def _record(algo: Algorithm, state: Any, env: Env, key: Key, length: int, greedy: bool) -> Any:
+def _record(
+    algo: Algorithm, state: TrainState, env: Env, key: Key, length: int, greedy: bool
+) -> Tree:
     met = algo.meets(state, env)
 
-    def one_step(running: Any, keys: Key) -> Any:
-        actor = functools.partial(algo.act, state)
+    def one_step(running: Running, keys: Key) -> Tree:
+        actor = functools.partial(algo.decide, state, explore=False)
         later, step, returns = act_once(met, actor, running, keys[0], keys[1:], greedy)
-        obs, next_obs = (getattr(x, "obs", x) for x in (step.obs, step.next_obs))  # undo `view`
         return later, (
-            running.env_state.index if _hides_cell(env) else obs,
-            next_obs,
+            running.env_state.index if _hides_cell(env) else step.obs,
+            step.next_obs,
             step.done,
             returns,
         )
 
-    first, rest = jax.random.split(fast_key(key))
+    first, rest = jax.random.split(run_key(key, kind_of_key(state.key)))
     running = begin(met, first[None], algo.initial_memory(state, 1))
     steps = jax.lax.scan(one_step, running, jax.random.split(rest, (length, 2)))[1]
     return jax.tree.map(lambda x: x[:, 0], steps)
@@ -47,7 +50,7 @@ def _record(algo: Algorithm, state: Any, env: Env, key: Key, length: int, greedy
 
 def watch(
     algo: Algorithm,
-    state: Any,
+    state: TrainState,
     env: Env,
     path: str | Path,
     key: Key | None = None,

@@ -18,12 +18,14 @@ EPISODES, RUNS, ROWS = 1000, 300, 20
 class Stepwise(pg.Reinforce):
     """θ += α G_t ∇log π(a_t|s_t) for each step in turn, with the θ that the last one left."""
 
+    @pg.compiled_update
     def update(self, state: Any, batch: pg.Transition) -> tuple[Any, dict[str, Any]]:
         returns = pg.ops.discounted_returns(batch.reward, batch.done, self.gamma)
 
         def learn(t: jax.Array, state: Any) -> Any:
             score = pg.ops.score(self.policy, state, batch.obs[t, 0], batch.action[t, 0])
-            return self.descend(state, {"actor": jax.tree.map(lambda x: -returns[t, 0] * x, score)})
+            grads = {"actor": jax.tree.map(lambda x: -returns[t, 0] * x, score)}
+            return self.build_optimizer().apply_gradients(state, grads)
 
         return jax.lax.fori_loop(0, batch.valid.sum(), learn, state), {}
 

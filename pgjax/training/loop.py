@@ -5,7 +5,7 @@ A run is cut into segments, each of which ends in a row of the log.
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,8 @@ from pgjax.core import checks, text
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
-from pgjax.core.state import Metrics
-from pgjax.ops.control import in_any_run
+from pgjax.core.state import Metrics, TrainState, mean_or_nan
+from pgjax.ops.control import in_any_run, while_loop
 from pgjax.ops.sums import compensated_add
 from pgjax.training.evaluate import evaluate
 
@@ -28,6 +28,7 @@ _ROWS_WITHOUT_EVALUATION = 10
 _RESERVED = ("", "step", "eval_return", "diverged", "seed", "setting", "row", "algorithm", "env")
 _EPISODE_MEANS = ("train_return", "episode_length")
 
+State = TypeVar("State", bound=TrainState)
 MetricsFunction = Callable[[Algorithm, Any, Env], Metrics]
 
 
@@ -49,7 +50,7 @@ class Logging:
         ):
             object.__setattr__(self, name, check(name, getattr(self, name)))
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, object]:
         """The fields as results store them."""
         return vars(self) | {"metrics": self.metrics and text.brief(self.metrics)}
 
@@ -70,11 +71,11 @@ class Totals(struct.PyTreeNode):
     """
 
     names: tuple[str, ...] = struct.field(pytree_node=False)
-    sums: Any
-    excess: Any
+    sums: jax.Array | np.ndarray
+    excess: jax.Array | np.ndarray
 
     @classmethod
-    def zeros(cls, algo: Algorithm, state: Any, env: Env) -> Self:
+    def zeros(cls, algo: Algorithm, state: TrainState, env: Env) -> Self:
         metrics = jax.eval_shape(type(algo).step, algo, state, env)[1]
         for name, metric in metrics.items():
             if metric.shape:
@@ -83,39 +84,58 @@ class Totals(struct.PyTreeNode):
         zeros = np.zeros((2, len(names)), np.float32)
         return cls(names, zeros, zeros)
 
-    def add(self, metrics: Metrics) -> Self:
+    def add(self, metrics: Metrics, steps: jax.Array) -> Self:
+        """The totals after an iteration of so many steps."""
+
+        def weight(name: str) -> jax.Array | int:
+            if name in _EPISODE_MEANS or name.startswith("final/"):
+                return metrics["episodes"]
+            return steps if name.startswith("info/") else 1
+
         values = jnp.array([metrics[name] for name in self.names], np.float32)
-        counts = [metrics["episodes"] if name in _EPISODE_MEANS else 1 for name in self.names]
-        weights = jnp.array(counts, np.float32)
+        weights = jnp.array([jnp.float32(weight(name)) for name in self.names])
         term = jnp.where(jnp.isnan(values), 0, jnp.stack([values * weights, weights]))
-        sums, excess = compensated_add(self.sums, self.excess, term)
+        sums, excess = compensated_add(*map(jnp.asarray, (self.sums, self.excess)), term)
         return self.replace(sums=sums, excess=excess)
 
     def means(self) -> Metrics:
         """Each metric's mean, NaN if it was never reported; for `episodes`, the total."""
         sums, weights = self.sums
-        means = dict(zip(self.names, sums / weights, strict=True))
+        means = dict(zip(self.names, mean_or_nan(sums, weights), strict=True))
         return means | {"episodes": sums[self.names.index("episodes")]}
 
 
 def advance(
-    algo: Algorithm, env: Env, state: Any, totals: Totals, target: Counter
-) -> tuple[Any, Totals]:
-    """Take whole iterations until `target` steps are reached."""
+    algo: Algorithm,
+    env: Env,
+    state: State,
+    totals: Totals,
+    target: Counter,
+    limit: int | None = None,
+) -> tuple[State, Totals]:
+    """Take whole iterations until `target` steps are reached.
 
-    def unfinished(carry: tuple[Any, Totals]) -> jax.Array:
+    Given a `limit` on their number, the loop can be differentiated.
+    """
+
+    def unfinished(carry: tuple[State, Totals]) -> jax.Array:
         behind = carry[0].steps.below(target)
         return behind if algo.steps_per_iteration() is None else in_any_run(behind)
 
-    def iterate(carry: tuple[Any, Totals]) -> tuple[Any, Totals]:
+    def iterate(carry: tuple[State, Totals]) -> tuple[State, Totals]:
         state, metrics = algo.step(carry[0], env)
-        return state, carry[1].add(metrics)
+        return state, carry[1].add(metrics, state.steps.low - carry[0].steps.low)
 
-    state, totals = jax.lax.while_loop(unfinished, iterate, (state, totals))
+    if limit is None:
+        state, totals = jax.lax.while_loop(unfinished, iterate, (state, totals))
+    else:
+        state, totals = while_loop(unfinished, iterate, (state, totals), limit)
     return state.replace(surplus=state.steps.low - target.low), totals
 
 
-def measure(algo: Algorithm, env: Env, state: Any, totals: Totals, logging: Logging) -> Metrics:
+def measure(
+    algo: Algorithm, env: Env, state: TrainState, totals: Totals, logging: Logging
+) -> Metrics:
     """The log's row at the end of a segment, less its step count. The state is only read."""
     row = totals.means() | algo.rates(state)
     diverged = algo.diverged(state)
@@ -128,7 +148,7 @@ def measure(algo: Algorithm, env: Env, state: Any, totals: Totals, logging: Logg
     return row | {"eval_return": jnp.where(diverged, jnp.nan, score), "diverged": diverged}
 
 
-def _checked(metrics: Any) -> Metrics:
+def _checked(metrics: object) -> Metrics:
     if not isinstance(metrics, Mapping) or len(metrics) > MAX_METRICS:
         raise InputError(f"metrics must return a dict of at most {MAX_METRICS:,} named values")
     for name in metrics:

@@ -9,22 +9,20 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
+from pgjax._cpu import digests, jaxprs
+from pgjax._cpu.compiling import compile_for, with_steady_products
+from pgjax._cpu.kernels import fits_one_kernel, on_cpu
+from pgjax._cpu.keys import chosen_kind, default_kind, generator_trace
 from pgjax.algorithms.base import Algorithm
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env
-from pgjax.core.keys import FAST, generator_trace
 from pgjax.core.memory import require_memory, tree_bytes
-from pgjax.ops import digests, jaxprs
-from pgjax.ops.kernels import fits_one_kernel, on_cpu
 from pgjax.training import loop
-from pgjax.training.compiling import compile_for, with_steady_products
 from pgjax.training.loop import Logging, Totals
 
 Leaves = list[Any]
 
-_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 _COUNTER = Counter(*[jax.ShapeDtypeStruct((), np.uint32)] * 2)
 
 
@@ -33,6 +31,7 @@ _SETTINGS: dict[str, Any] = {
     "enable_x64": jax.enable_x64,
     "default_matmul_precision": jax.default_matmul_precision,
     "threefry_partitionable": jax.threefry_partitionable,
+    "keys": chosen_kind,
 }
 
 
@@ -77,6 +76,7 @@ class Program:
         self._for_cpu = on_cpu()
         self.settings = {name: setting.value for name, setting in _SETTINGS.items()}
         """JAX's settings as they were when it was traced, for `configured`."""
+        self.settings["keys"] = kind = default_kind()
         self.behaviour: str | None = None
         """`stamps.behaviour`, if it holds the user's code."""
         self.steps_per_second = 0.0
@@ -84,7 +84,7 @@ class Program:
 
         def start(leaves: Leaves, words: jax.Array) -> Any:
             algo, env = structure.unflatten(leaves)
-            return algo.init(jax.random.wrap_key_data(words, impl=FAST), env)
+            return algo.init(jax.random.wrap_key_data(words, impl=kind), env)
 
         def advance(leaves: Leaves, *rest: Any) -> Any:
             return loop.advance(*structure.unflatten(leaves), *rest)
@@ -98,11 +98,12 @@ class Program:
 
         # The traces are all that is kept, so the code that runs is the code that was hashed.
         algo, env = structure.unflatten(shapes)
-        first, self.state = trace(start, (_KEY,))
+        words = jax.eval_shape(lambda: jax.random.key_data(jax.random.key(0, impl=kind)))
+        first, self.state = trace(start, (words,))
         """The shapes of one run's state."""
         self.totals = Totals.zeros(algo, self.state, env)
         self._arguments = Compiled(
-            (_KEY,), (self.state, self.totals, _COUNTER), (self.state, self.totals)
+            (words,), (self.state, self.totals, _COUNTER), (self.state, self.totals)
         )
         second, later = trace(advance, self._arguments.advance)
         third, self.row = trace(measure, self._arguments.measure)
@@ -200,7 +201,7 @@ class Program:
 
     def _over_runs(self, trace: Any, outputs: Any, vectorize: bool) -> Callable[..., Any]:
         def stage(*args: Any) -> Any:
-            results = jaxpr_as_fun(trace)(*jax.tree.leaves(args))
+            results = jaxprs.as_function(trace)(*jax.tree.leaves(args))
             return jax.tree.unflatten(jax.tree.structure(outputs), results)
 
         def for_chunk(leaves: Leaves, *args: Any) -> Any:

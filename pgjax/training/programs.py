@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.algorithms import stamps
+from pgjax._cpu.compiling import TRACING
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import edits, text
 from pgjax.core.env import Env
-from pgjax.training.compiling import TRACING
+from pgjax.storage import stamps
 from pgjax.training.loop import Logging
 from pgjax.training.program import Program, signature
 

@@ -1,17 +1,19 @@
 """`train`: one run, called from Python or under the user's own `jit` and `vmap`."""
 
-from typing import Any
+import contextlib
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax._cpu.keys import chosen_kind, default_kind, kind_for, run_key
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
 from pgjax.core.counter import Counter
-from pgjax.core.env import Env, is_traced
+from pgjax.core.env import Env, is_traced, strong
 from pgjax.core.errors import InputError
-from pgjax.core.keys import Key, fast_key
+from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import default_devices
 from pgjax.core.state import TrainState
 from pgjax.envs.make import make
@@ -22,25 +24,31 @@ from pgjax.training.loop import Logging, MetricsFunction, Totals
 from pgjax.training.program import leaves_of, stack_leaves
 from pgjax.training.programs import program_for
 
+State = TypeVar("State", bound=TrainState)
+
 
 def train(
-    algo: Algorithm,
+    algo: Algorithm[State],
     env: Env,
     key: Key | None = None,
     steps: int | str | None = None,
     *,
-    state: Any = None,
+    state: State | None = None,
     evaluations: int = 10,
     episodes: int = 16,
     greedy: bool = False,
     metrics: MetricsFunction | None = None,
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[State, dict[str, Any]]:
     """Train for `steps` environment steps, from a `key` or onwards from a `state`.
 
     Returns the state and a log with one value for each evaluation: `step`, `eval_return`,
     `train_return`, `diverged`, the algorithm's metrics and those from `metrics(algo, state, env)`.
     Iterations are whole, so a run may take a few steps more than asked; a following call takes
     that many fewer, and ends exactly as one longer call would have.
+
+    >>> state, log = pg.train(pg.QLearning(), pg.make("four-by-three"), jax.random.key(0), 1000)
+    >>> int(state.steps), len(log["eval_return"])
+    (1000, 10)
     """
     if not isinstance(algo, Algorithm):
         raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
@@ -50,14 +58,25 @@ def train(
     make(env)  # tries an environment of the user's against its declarations
     logging = Logging(evaluations, episodes, greedy, metrics)
     marks = logging.marks(checks.budget("steps", steps))
-    known = isinstance(state, TrainState) and not is_traced(state) and np.ndim(state.surplus) == 0
-    check_budget(algo, int(state.steps) - int(state.surplus) if known else 0, marks[-1])
-    with edits.current((algo, env), metrics):
+    if not isinstance(state, TrainState | None):
+        raise InputError(f"state must come from init or train, not be a {type(state).__name__}")
+    known = state if not is_traced(state) and np.ndim(state and state.surplus) == 0 else None
+    check_budget(algo, int(known.steps) - int(known.surplus) if known else 0, marks[-1])
+    kind = kind_for(key) if state is None else kind_of_key(state.key)  # type: ignore[arg-type]
+    generator = contextlib.nullcontext() if kind == default_kind() else chosen_kind(kind)
+    with edits.current((algo, env), metrics), generator:
+        if state is not None and _waits(state):
+            state = strong(algo.begin(state, env))
         # The sum is traced under any transformation, even one that closes over all the inputs.
         if is_traced((algo, env, key, state, jnp.add(0, 0))) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
             return _train_traced(algo, env, state, marks, logging)
         return _train_compiled(algo, env, key, state, marks, logging)
+
+
+def _waits(state: TrainState) -> bool:
+    """Whether it may have come from a `Spec`, so that its environments have yet to start."""
+    return _waits(state.inner) if hasattr(state, "inner") else state.running is None
 
 
 def _train_compiled(
@@ -78,7 +97,7 @@ def _train_compiled(
     return _without_run_axis(chunk.states), {name: x[0] for name, x in chunk.log().items()}
 
 
-_key_words = jax.jit(lambda key: jax.random.key_data(fast_key(key)))
+_key_words = jax.jit(lambda key: jax.random.key_data(run_key(key)))
 _with_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[None], tree))
 _without_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[0], tree))
 
@@ -97,9 +116,10 @@ def _train_traced(
     if marks[-1] >= 2**31:
         raise InputError("under jit or vmap, one call of train takes fewer than 2**31 steps")
     begun, zeros = state.steps - state.surplus, Totals.zeros(algo, state, env)
+    most_iterations = -(-marks[0] // (algo.steps_per_iteration() or 1)) + 1
 
     def segment(state: Any, mark: Counter) -> tuple[Any, dict[str, Any]]:
-        state, totals = loop.advance(algo, env, state, zeros, begun + mark)
+        state, totals = loop.advance(algo, env, state, zeros, begun + mark, most_iterations)
         return state, {"step": state.steps.low, **loop.measure(algo, env, state, totals, logging)}
 
     return jax.lax.scan(segment, state, Counter.of(marks))

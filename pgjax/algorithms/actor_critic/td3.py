@@ -1,108 +1,237 @@
 """Twin delayed deep deterministic policy gradient."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
-from pgjax.algorithms.actor_critic.twin import TwinCritic
-from pgjax.algorithms.replaying import ReplayState
-from pgjax.core.checks import NonNegative, Size
-from pgjax.core.env import Env
-from pgjax.core.keys import Key
-from pgjax.core.schedules import Rate, value_at
-from pgjax.core.spec import Box, Spec
-from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition
-from pgjax.networks.heads import PolicyNetwork
-from pgjax.ops.distributions import Deterministic, Gaussian
-from pgjax.ops.returns import td_target
+import pgjax as pg
+from pgjax import experience, networks, ops
+from pgjax.types import (
+    Fraction,
+    Key,
+    Metrics,
+    NonNegative,
+    Obs,
+    OptimizerChoice,
+    OptionalPositive,
+    OptionalRate,
+    OptionalTorso,
+    Params,
+    Rate,
+    Size,
+    Torso,
+)
 
 
-class TD3State(ReplayState):
-    since_actor: Any = np.int32(0)
+class TD3State(pg.TrainState):
+    params: Params
+    """The entries "actor" and "critics" (a list of two)."""
+    target_params: Params
+    """The slow copies of both."""
+    opt_state: optax.OptState
+    normalizer: ops.Normalizer
+    replay: experience.Replay
+    seen: jax.Array
+    """Transitions given to `update`."""
+    since_actor: jax.Array
     """The critics' steps since the actor's last."""
 
 
-class TD3(TwinCritic, name="td3"):
+class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
     """TD3 (Fujimoto et al. 2018), for a deterministic policy μ.
 
     With Q⁻ and μ⁻ slow copies, each update descends
 
-        ½ (Q_i(s, a) − r − γ min Q⁻(s′, a′))²,  a′ = μ⁻(s′) + clip(σ ξ, −c, c),  ξ ~ N(0, 1),
+        ½ (Q_i(s, a) − r − γ min Q⁻(s′, a′))²,  a′ = μ⁻(s′) + clip(σ ξ, −c, c),  ξ ~ N(0, 1).
 
-    where σ is `target_noise` and c is `target_noise_clip`. Every `policy_delay`-th update also
-    ascends Q₁(s, μ(s)) and moves the copies. `collect` adds Gaussian `exploration_noise` to μ.
-    All noise is in units of half the action's range.
+    Every `policy_delay`-th update also ascends Q₁(s, μ(s)) and moves the copies. All noise is in
+    units of half the action's range.
     """
 
-    learned = (*TwinCritic.learned, "since_actor")
-    reported = (*TwinCritic.reported, "policy_loss")
+    action_spaces = (pg.Box,)
 
+    network: Torso = pg.MLP(activation="relu")
+    """The torso of the policy, and of the critics unless they have their own."""
+    critic_network: OptionalTorso = None
+    """The critics' torso, if it differs from `network`. It also takes the action."""
+    learning_rate: Rate = 1e-3
+    """The optimiser's step size."""
+    critic_learning_rate: OptionalRate = None
+    """The critics' step size, if it differs from `learning_rate`."""
+    optimizer: OptimizerChoice = "adam"
+    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    max_grad_norm: OptionalPositive = None
+    """A longer gradient is scaled down to this length."""
+    gamma: Fraction = 0.99
+    """The discount γ."""
+    tau: Fraction = 0.005
+    """τ, the share of the way that a slow copy moves."""
     exploration_noise: Rate = 0.1
+    """The deviation of the Gaussian noise that `collect` adds to μ."""
     target_noise: NonNegative = 0.2
+    """σ, the deviation of the noise in the target's action."""
     target_noise_clip: NonNegative = 0.5
+    """c, the most that this noise can be."""
     policy_delay: Size = 2
+    """The critics' steps for each step of the actor and of the copies."""
+    normalize_observations: bool = False
+    """Whether to standardise observations by their running statistics."""
+    normalize_rewards: bool = False
+    """Whether to divide rewards by the running spread of their discounted sum."""
+    buffer_size: Size = 100_000
+    """The most transitions that replay holds."""
+    batch_size: Size = 64
+    """Transitions in each gradient step."""
+    learning_starts: NonNegative = 1000.0
+    """Transitions to store, from uniform actions, before the first gradient step."""
+    num_updates: Size = 1
+    """Gradient steps in each iteration."""
+    n_step: Size = 1
+    """The most rewards that a target sums before it bootstraps."""
+    num_envs: Size = 1
+    """Environments that run side by side."""
+    num_steps: Size = 1
+    """Steps of each environment between two updates."""
 
-    def actor(self, spec: Spec) -> PolicyNetwork:
-        """A Gaussian whose mean is μ before tanh maps it into the bounds."""
-        unbounded = Spec(spec.observation, Box(spec.action.shape), spec.max_steps)
-        return PolicyNetwork(self.network, unbounded, std="fixed")
-
-    def setup(self, state: Any, key: Key, env: Env) -> TD3State:
-        actor_key, critic_key = jax.random.split(key)
-        actor = self.actor(state.spec).init(actor_key)
-        params = {"actor": actor, "critics": self.initial_critics(state.spec, critic_key)}
-        return TD3State.extend(self.with_replay(state, params, params))
-
-    def _action(self, actor: Any, spec: Spec, obs: jax.Array) -> jax.Array:
-        assert isinstance(spec.action, Box)
-        return spec.action.squash(self.actor(spec)(actor, obs).mode())
-
-    def policy(self, state: Any, obs: Any) -> Deterministic:
-        action = self._action(state.params["actor"], state.spec, self.normalized(state, obs))
-        return Deterministic(action, len(state.spec.action.shape))
-
-    def exploring(self, state: Any, obs: Any) -> Gaussian:
-        policy = self.policy(state, obs)
-        std = value_at(self.exploration_noise, state.steps) * state.spec.action.centre_and_radius[1]
-        return Gaussian(policy.action, jnp.log(std), policy.event_dims)
-
-    def targets(self, state: Any, batch: Transition, discount: Any, key: Key) -> jax.Array:
-        """r + discount · min Q⁻(s′, a′) for a normalised batch."""
-        slow, spec, limit = state.target_params, state.spec, self.target_noise_clip
-        action = self._action(slow["actor"], spec, batch.next_obs)
-        noise = self.target_noise * jax.random.normal(key, action.shape, action.dtype)
-        action += jnp.clip(noise, -limit, limit) * spec.action.centre_and_radius[1]
-        q = self.lower_q(slow["critics"], spec, batch.next_obs, spec.action.clip(action))
-        return td_target(batch.reward, q, batch.terminated, discount, hold=False)
-
-    def gradient_step(
-        self, state: Any, batch: Transition, discount: Any, key: Key
-    ) -> tuple[Any, Metrics]:
-        state, metrics = self.fit_critics(state, batch, self.targets(state, batch, discount, key))
-
-        def objective(actor: Any) -> jax.Array:
-            action = self._action(actor, state.spec, batch.obs)
-            return -self.q_network(state.spec)(state.params["critics"][0], batch.obs, action).mean()
-
-        def changing(state: Any) -> tuple[Any, Any, Any]:
-            return state.params["actor"], state.opt_state["actor"], state.target_params
-
-        def improve(_: Any) -> tuple[Any, jax.Array]:
-            loss, grad = jax.value_and_grad(objective)(state.params["actor"])
-            moved = self.descend(state, {"actor": grad}, {"actor": objective})
-            return changing(self.follow(moved)), loss
-
-        since_actor = (state.since_actor + 1) % self.policy_delay
-        (actor, opt_state, slow), loss = jax.lax.cond(
-            since_actor == 0, improve, lambda same: (same, jnp.float32(jnp.nan)), changing(state)
+    def validate(self) -> None:
+        super().validate()
+        experience.check_buffer(
+            self.buffer_size, self.num_envs, num_steps=self.num_steps, n_step=self.n_step
         )
+
+    def check_env(self, env: pg.Env) -> None:
+        super().check_env(env)
+        if not np.isfinite(env.spec.box.bounds).all():
+            raise pg.InputError(
+                f"{self.name} needs bounded actions, but those of {env.name} are not"
+            )
+
+    def actor(self, spec: pg.Spec) -> networks.Network:
+        """μ, before tanh maps it into the bounds."""
+        return networks.Network(self.network, spec.observation, spec.box.size, gain=0.01)
+
+    def critic(self, spec: pg.Spec) -> networks.StateActionNetwork:
+        return networks.StateActionNetwork(self.critic_network or self.network, spec)
+
+    def build_optimizer(self) -> ops.Optimizer:
+        rates = {"critics": self.critic_learning_rate}
+        return ops.Optimizer(
+            self.optimizer, self.learning_rate, self.max_grad_norm, rates, apart=True
+        )
+
+    def build_replay(self, spec: pg.Spec) -> experience.Replay:
+        return experience.Replay.for_steps(spec, self.buffer_size, self.num_envs)
+
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> TD3State:
+        spec, (actor_key, critic_key) = state.spec, jax.random.split(key)
+        critics = [
+            self.critic(spec).init(x, training_mode=True) for x in jax.random.split(critic_key)
+        ]
+        params = {"actor": self.actor(spec).init(actor_key, training_mode=True), "critics": critics}
+        return TD3State.extend(
+            state,
+            params=params,
+            target_params=params,
+            opt_state=self.build_optimizer().init(params),
+            normalizer=ops.Normalizer.empty(
+                spec, self.normalize_observations, self.normalize_rewards, self.num_envs
+            ),
+            replay=self.build_replay(spec),
+            seen=jnp.float32(0),
+            since_actor=jnp.int32(0),
+        )
+
+    @pg.compiled_query
+    def policy(self, state: TD3State, obs: Obs) -> pg.Deterministic:
+        box = state.spec.box
+        out = self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
+        return pg.Deterministic(box.squash(out.reshape(out.shape[:-1] + box.shape)), len(box.shape))
+
+    def behaviour(self, state: TD3State, obs: Obs) -> ops.UniformOr:
+        box, policy = state.spec.box, self.policy(state, obs)
+        std = ops.value_at(self.exploration_noise, state.steps) * box.centre_and_radius[1]
+        noisy = pg.Gaussian(policy.mode(), jnp.log(std), len(box.shape))
+        return ops.UniformOr(state.steps.to_float() < self.learning_starts, noisy, box)
+
+    def critic_values(self, state: TD3State, obs: Obs, action: jax.Array) -> list[jax.Array]:
+        """Q₁ and Q₂."""
+        obs = state.normalizer.observations(obs)
+        return [self.critic(state.spec)(params, obs, action) for params in state.params["critics"]]
+
+    @pg.compiled_query
+    def action_value(self, state: TD3State, obs: Obs, action: jax.Array) -> jax.Array:
+        """min(Q₁, Q₂) for one observation and action, or a batch."""
+        return jnp.minimum(*self.critic_values(state, obs, state.spec.box.clip(action)))
+
+    def value(self, state: TD3State, obs: Obs) -> jax.Array:
+        return self.action_value(state, obs, self.policy(state, obs).mode())
+
+    @pg.compiled_update
+    def update(self, state: TD3State, batch: pg.Transition) -> tuple[TD3State, Metrics]:
+        state, key = state.next_key()
         state = state.replace(
-            params=state.params | {"actor": actor},
-            opt_state=state.opt_state | {"actor": opt_state},
-            target_params=slow,
-            since_actor=since_actor,
+            normalizer=state.normalizer.update(batch, self.gamma),
+            replay=state.replay.add_steps(batch, self.n_step),
+            seen=state.seen + batch.count,
         )
-        return state, metrics | {"policy_loss": loss}
+        keys = jax.random.split(key, (self.num_updates, 2))
+        ready = state.seen >= jnp.maximum(self.learning_starts, 1)
+        return ops.step_if(
+            ready, lambda state: ops.scan_steps(self.gradient_step, state, keys), state
+        )
+
+    def gradient_step(self, state: TD3State, keys: Key) -> tuple[TD3State, Metrics]:
+        """One step of the critics on a replayed batch and, when it is due, of the actor."""
+        spec, optimizer, key = state.spec, self.build_optimizer(), keys[1]
+        drawn = state.replay.sample_steps(keys[0], self.batch_size, self.n_step)
+        steps, taken = drawn.rows, spec.box.clip(drawn.rows.action)
+        obs = state.normalizer.observations(steps.obs)
+
+        def learner(state: TD3State, part: Params) -> TD3State:
+            return state.replace(params=state.params | networks.in_training(part, key))
+
+        # The critics' target: Σ_{k<m} γ^k r_k + γ^m min Q⁻(s′, μ⁻(s′) + noise).
+        reward, discount = ops.n_step_rewards(
+            state.normalizer.rewards(steps.reward), drawn.length, self.gamma
+        )
+        slow, limit = state.replace(params=state.target_params), self.target_noise_clip
+        action = self.policy(slow, steps.next_obs).mode()
+        noise = self.target_noise * jax.random.normal(key, action.shape, action.dtype)
+        action += jnp.clip(noise, -limit, limit) * spec.box.centre_and_radius[1]
+        next_q = self.action_value(slow, steps.next_obs, action)
+        target = ops.td_target(reward, next_q, steps.terminated, discount, hold=False)
+
+        def critic_loss(part: Params) -> tuple[jax.Array, jax.Array]:
+            first, second = self.critic_values(learner(state, part), steps.obs, taken)
+            losses = ops.squared_loss(first, target) + ops.squared_loss(second, target)
+            return jnp.mean(drawn.weight * losses), first
+
+        (value_loss, q), grads = jax.value_and_grad(critic_loss, has_aux=True)(
+            {"critics": state.params["critics"]}
+        )
+        state = optimizer.apply_gradients(state, grads, lambda part: critic_loss(part)[0])
+        critics = [
+            self.critic(spec).update_statistics(x, obs, taken, key) for x in state.params["critics"]
+        ]
+        state = state.replace(
+            params=state.params | {"critics": critics},
+            replay=state.replay.reprioritize(drawn, q - target),
+            since_actor=(state.since_actor + 1) % self.policy_delay,
+        )
+
+        def actor_step(state: TD3State) -> tuple[TD3State, Metrics]:
+            def loss(part: Params) -> jax.Array:
+                action = self.policy(learner(state, part), steps.obs).mode()
+                return -self.critic_values(state, steps.obs, action)[0].mean()
+
+            value, grads = jax.value_and_grad(loss)({"actor": state.params["actor"]})
+            new = optimizer.apply_gradients(state, grads, loss)
+            params = new.params | {
+                "actor": self.actor(spec).update_statistics(new.params["actor"], obs, key)
+            }
+            slow = ops.polyak_update(state.target_params, params, self.tau)
+            return new.replace(params=params, target_params=slow), {"policy_loss": value}
+
+        state, metrics = ops.step_if(state.since_actor == 0, actor_step, state)
+        return state, metrics | {"value_loss": value_loss / 2, "q_value": q.mean()}

@@ -1,93 +1,115 @@
 """Ascent along the exact gradient of a finite MDP."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 
-from pgjax.algorithms.base import Algorithm
-from pgjax.core import checks
-from pgjax.core.checks import Fraction, NonNegative
-from pgjax.core.env import Env
-from pgjax.core.errors import InputError
-from pgjax.core.keys import Key
-from pgjax.core.schedules import Rate, value_at
-from pgjax.core.spec import Discrete
-from pgjax.core.state import Metrics
-from pgjax.exact.gradients import OBJECTIVES, Analysis, analyze, check_objective
-from pgjax.networks.heads import PolicyNetwork
-from pgjax.networks.torsos import Linear, Torso
-from pgjax.ops.distributions import Distribution
-from pgjax.ops.optimizers import Optimizer, OptimizerChoice
+import pgjax as pg
+from pgjax import networks, ops
+from pgjax.types import (
+    Fraction,
+    Key,
+    Metrics,
+    NonNegative,
+    Obs,
+    OptimizerChoice,
+    Params,
+    Rate,
+    Torso,
+    Tree,
+    one_of,
+)
 
 
 class Ascent(NamedTuple):
     """The batch of an exact algorithm: a flat `direction [D]`, and J where it was computed."""
 
-    direction: Any
-    objective: Any
+    direction: jax.Array
+    objective: jax.Array
 
 
-class ExactPG(Algorithm, name="exact-pg"):
-    """θ += α ∇J, with ∇J from the MDP's tables (Sutton et al. 2000; Agarwal et al. 2021).
+class ExactPGState(pg.TrainState):
+    params: Params
+    """The entry "actor"."""
+    opt_state: optax.OptState
 
-    `objective` and `entropy_coef` are as in `pgjax.exact.policy_gradient`. No episode is played,
-    and an iteration counts as one step.
+
+class ExactPG(pg.Algorithm[ExactPGState], name="exact-pg"):
+    """θ += α ∇J, with ∇J = Σ d π ψ Q from the MDP's tables (Sutton et al. 2000; Agarwal et al. 2021).
+
+    No episode is played, and an iteration counts as one step.
     """
 
-    action_spaces = (Discrete,)
+    action_spaces = (pg.Discrete,)
 
-    network: Torso = Linear()
-    objective: Annotated[str, checks.one_of(*OBJECTIVES)] = "start_value"
+    network: Torso = pg.Linear()
+    """The torso of the policy."""
+    objective: Annotated[str, one_of(*pg.exact.OBJECTIVES)] = "start_value"
+    """J: start_value, average_reward or average_value."""
     gamma: Fraction = 0.99
+    """The discount γ."""
     learning_rate: Rate = 0.1
+    """α, the step size."""
     optimizer: OptimizerChoice = "sgd"
+    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
     entropy_coef: NonNegative = 0.0
+    """The weight with which the policy's entropy joins the rewards."""
 
     @property
     def maximizes(self) -> str:
         return self.objective
 
-    def direction(self, found: Analysis) -> jax.Array:
+    def check_env(self, env: pg.Env) -> None:
+        super().check_env(env)
+        pg.exact.check_objective(env, self.gamma, self.objective)
+
+    def build_optimizer(self) -> ops.Optimizer:
+        return ops.Optimizer(self.optimizer, self.learning_rate)
+
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> ExactPGState:
+        params = {"actor": networks.PolicyNetwork(self.network, state.spec).init(key)}
+        return ExactPGState.extend(
+            state, params=params, opt_state=self.build_optimizer().init(params)
+        )
+
+    @pg.compiled_query
+    def policy(self, state: ExactPGState, obs: Obs) -> Tree:
+        return networks.PolicyNetwork(self.network, state.spec)(state.params["actor"], obs)
+
+    def direction(self, found: pg.exact.Analysis) -> jax.Array:
         """The flat direction of ascent."""
         return found.gradient(found.advantages)
 
-    def check_env(self, env: Any) -> None:
-        super().check_env(env)
-        check_objective(env, self.gamma, self.objective)
-
-    def _optimizer(self, state: Any) -> Optimizer:
-        return Optimizer(self.optimizer, value_at(self.learning_rate, state.steps_learned))
-
-    def setup(self, state: Any, key: Key, env: Env) -> Any:
-        params = {"actor": PolicyNetwork(self.network, state.spec).init(key)}
-        return state.replace(params=params, opt_state=self._optimizer(state).init(params))
-
-    def policy(self, state: Any, obs: Any) -> Distribution:
-        return PolicyNetwork(self.network, state.spec)(state.params["actor"], obs)
-
-    def collect(self, state: Any, env: Any) -> tuple[Any, Ascent]:
-        found = analyze(env, self.policy, state, self.gamma, self.objective, self.entropy_coef)
+    @pg.compiled_collect
+    def collect(self, state: ExactPGState, env: pg.Env) -> tuple[ExactPGState, Ascent]:
+        assert isinstance(env, pg.FiniteMDP)
+        found = pg.exact.analyze(
+            env, self.policy, state, self.gamma, self.objective, self.entropy_coef
+        )
         return state.replace(steps=state.steps + 1), Ascent(self.direction(found), found.value)
 
     def steps_per_iteration(self) -> int:
         return 1
 
-    def check_batch(self, state: Any, batch: Any) -> Ascent:
+    def check_batch(self, state: ExactPGState, batch: object) -> Ascent:
         if not isinstance(batch, Ascent):
-            raise InputError(f"batch must be the Ascent from collect, not {type(batch).__name__}")
+            raise pg.InputError(
+                f"batch must be the Ascent from collect, not {type(batch).__name__}"
+            )
         shapes, expected = tuple(map(jnp.shape, batch)), (ravel_pytree(state.params)[0].shape, ())
         if shapes != expected:
-            raise InputError(f"the batch has shapes {shapes}, but {expected} are expected")
+            raise pg.InputError(f"the batch has shapes {shapes}, but {expected} are expected")
         return batch
 
-    def update(self, state: Any, batch: Ascent) -> tuple[Any, Metrics]:
+    @pg.compiled_update
+    def update(self, state: ExactPGState, batch: Ascent) -> tuple[ExactPGState, Metrics]:
         flat, unravel = ravel_pytree(state.params)
         grads = unravel(-jnp.asarray(batch.direction, flat.dtype))
-        params, opt_state = self._optimizer(state).step(state.params, state.opt_state, grads)
-        metrics = {"objective": batch.objective, "direction_norm": jnp.linalg.norm(batch.direction)}
-        return state.replace(params=params, opt_state=opt_state), metrics
+        metrics = {"objective": batch.objective, "direction_norm": ops.global_norm(grads)}
+        return self.build_optimizer().apply_gradients(state, grads), metrics
 
 
 class ExactNPG(ExactPG, name="exact-npg"):
@@ -97,6 +119,7 @@ class ExactNPG(ExactPG, name="exact-npg"):
     """
 
     damping: NonNegative = 0.0
+    """What is added to the diagonal of the Fisher matrix F."""
 
-    def direction(self, found: Analysis) -> jax.Array:
+    def direction(self, found: pg.exact.Analysis) -> jax.Array:
         return found.natural_gradient(self.damping)

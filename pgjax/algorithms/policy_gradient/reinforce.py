@@ -1,99 +1,166 @@
 """Monte Carlo policy gradient."""
 
-from typing import Annotated, Any
-
 import jax
 import jax.numpy as jnp
+import optax
 
-from pgjax.algorithms.collecting import EpisodeAlgorithm
-from pgjax.algorithms.neural import CriticLearner, PolicyLearner, PolicyLoss
-from pgjax.core import checks
-from pgjax.core.checks import NonNegative, Size
-from pgjax.core.env import Env
-from pgjax.core.errors import InputError
-from pgjax.core.keys import Key
-from pgjax.core.schedules import Rate
-from pgjax.core.spec import batch_shape
-from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition, inert
-from pgjax.experience.episodes import count_episodes, sum_over_valid, sums_ahead
-from pgjax.ops.losses import PolicySample, held, score_loss, squared_loss
+import pgjax as pg
+from pgjax import experience, networks, ops
+from pgjax.types import (
+    Deviation,
+    Fraction,
+    Key,
+    Metrics,
+    NonNegative,
+    Obs,
+    OptimizerChoice,
+    OptionalFunction,
+    OptionalPositive,
+    OptionalTorso,
+    Params,
+    PolicyLoss,
+    Positive,
+    Rate,
+    Scalar,
+    Size,
+    Torso,
+    Tree,
+)
 
 
-class Reinforce(PolicyLearner, EpisodeAlgorithm, name="reinforce"):
+class ReinforceState(pg.TrainState):
+    params: Params
+    """The entry "actor" and, with a learned baseline, "critic"."""
+    opt_state: optax.OptState
+    normalizer: ops.Normalizer
+
+
+class Reinforce(pg.EpisodeAlgorithm[ReinforceState], name="reinforce"):
     """REINFORCE (Williams 1992; Sutton and Barto, section 13.3).
 
         ∇J ≈ mean over episodes of Σ_t γ^t (G_t − b(s_t)) ∇log π(a_t|s_t)
 
-    `baseline` is b, a function of one observation. All of a batch's terms use the policy that
-    played it, so the estimate is unbiased. `discount_gradient=False` drops the factor γ^t.
+    All of a batch's terms use the policy that played it, so the estimate is unbiased.
     """
 
-    loss: PolicyLoss = score_loss
-    baseline: Annotated[Any, checks.optional(checks.function)] = None
+    network: Torso = pg.MLP()
+    """The torso of the policy."""
+    std: Deviation = "learned"
+    """A Gaussian policy's deviation is "learned", "fixed", or a function of the "state"."""
+    init_std: Positive = 0.5
+    """That deviation at the start, in half-widths of the action's box."""
+    baseline: OptionalFunction = None
+    """b, a function of one observation."""
+    loss: PolicyLoss = ops.score_loss
+    """The policy's loss for each step, `loss(policy, sample, algo)`."""
     learning_rate: Rate = 1e-3
+    """The optimiser's step size."""
+    optimizer: OptimizerChoice = "adam"
+    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    max_grad_norm: OptionalPositive = None
+    """A longer gradient is scaled down to this length."""
+    gamma: Fraction = 0.99
+    """The discount γ."""
     entropy_coef: NonNegative = 0.0
+    """The weight of the policy's entropy."""
     discount_gradient: bool = True
+    """Whether step t of an episode gets the weight γ^t, as in the true gradient."""
+    normalize_observations: bool = False
+    """Whether to standardise observations by their running statistics."""
+    normalize_rewards: bool = False
+    """Whether to divide rewards by the running spread of their discounted sum."""
     num_envs: Size = 4
+    """Whole episodes between two updates."""
 
     def validate(self) -> None:
-        super().validate()
         if self.baseline is not None and self.normalize_rewards:
-            raise InputError("baseline is in the rewards' own units, so turn normalize_rewards off")
+            raise pg.InputError(
+                "baseline is in the rewards' own units, so turn normalize_rewards off"
+            )
 
-    def setup(self, state: Any, key: Key, env: Env) -> Any:
-        return self.with_params(state, {"actor": self.actor(state.spec).init(key)})
+    def actor(self, spec: pg.Spec) -> networks.PolicyNetwork:
+        return networks.PolicyNetwork(self.network, spec, self.std, self.init_std)
 
-    def baselines(self, state: Any, obs: jax.Array) -> jax.Array:
-        """b(s) for `obs [B, ...]`."""
-        if self.baseline is None:
-            return jnp.zeros(len(obs), jnp.float32)
-        values = jnp.asarray(jax.vmap(self.baseline)(obs), jnp.float32)
-        if values.size != len(obs):
-            raise InputError(f"baseline must return one number, not shape {values.shape[1:]}")
-        return values.reshape(-1)
+    def initial_params(self, spec: pg.Spec, key: Key) -> Params:
+        return {"actor": self.actor(spec).init(key)}
 
-    def loss_gradients(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        """The loss's gradient for each entry of `state.params`, and the loss's parts."""
-        rewards = self.scaled(self.observe(state, batch), batch.reward)
-        returns = sums_ahead(rewards, self.gamma, batch)
+    def build_optimizer(self) -> ops.Optimizer:
+        return ops.Optimizer(self.optimizer, self.learning_rate, self.max_grad_norm)
 
-        def objective(params: Any, block: Any, valid: jax.Array) -> tuple[jax.Array, Metrics]:
-            raw_obs, action, returns, time = block
-            obs = self.normalized(state, raw_obs)
-            policy = self.actor(state.spec)(params["actor"], obs)
-            baseline = self.baselines(state.replace(params=params), raw_obs)
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> ReinforceState:
+        params = self.initial_params(state.spec, key)
+        normalizer = ops.Normalizer.empty(
+            state.spec, self.normalize_observations, self.normalize_rewards, self.num_envs
+        )
+        opt_state = self.build_optimizer().init(params)
+        return ReinforceState.extend(
+            state, params=params, opt_state=opt_state, normalizer=normalizer
+        )
+
+    @pg.compiled_query
+    def policy(self, state: ReinforceState, obs: Obs) -> Tree:
+        return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
+
+    def given_baseline(self, spec: pg.Spec, obs: Obs) -> Scalar:
+        """The field `baseline` at these observations, or 0."""
+
+        def at(obs: Obs) -> jax.Array:
+            assert self.baseline is not None
+            value = jnp.asarray(self.baseline(obs), jnp.float32)
+            if value.size != 1:
+                raise pg.InputError(f"baseline must return one number, not shape {value.shape}")
+            return value.reshape(())
+
+        return 0.0 if self.baseline is None else networks.for_each(at, obs, spec.observation)
+
+    def loss_gradients(self, state: ReinforceState, batch: pg.Transition) -> tuple[Params, Metrics]:
+        """The loss's gradient for a mean episode, and the means of its parts."""
+        reward = state.normalizer.update(batch, self.gamma).rewards(batch.reward)
+        returns = experience.sums_ahead(reward, self.gamma, batch)
+
+        def loss(params: Params, block: Tree, valid: jax.Array) -> tuple[jax.Array, Metrics]:
+            (obs, action, returns, time), learner = block, state.replace(params=params)
+            policy, has_critic = self.policy(learner, obs), "critic" in params
+            baseline = (
+                self.value(learner, obs) if has_critic else self.given_baseline(state.spec, obs)
+            )
             log_prob = policy.log_prob(action)
-            fixed = held((log_prob, returns - baseline), log_prob)
-            weight = self.gamma**time if self.discount_gradient else 1.0
+            sample = ops.PolicySample(
+                obs, action, *ops.held((log_prob, returns - baseline), log_prob)
+            )
+            discount = self.gamma**time if self.discount_gradient else 1.0
             parts = {
-                "policy_loss": weight * self.loss(policy, PolicySample(obs, action, *fixed), self),
+                "policy_loss": discount * self.loss(policy, sample, self),
                 "entropy": policy.entropy(),
             }
-            total = parts["policy_loss"] - weight * self.entropy_coef * parts["entropy"]
-            if "critic" in params:
-                parts["value_loss"] = squared_loss(baseline, returns)
+            total = parts["policy_loss"] - discount * self.entropy_coef * parts["entropy"]
+            if has_critic:
+                parts["value_loss"] = ops.squared_loss(jnp.asarray(baseline), returns)
                 total += parts["value_loss"]
             return jax.tree.map(lambda x: jnp.sum(x, where=valid), (total, parts))
 
-        grads, parts = sum_over_valid(
-            lambda *block: jax.grad(objective, has_aux=True)(state.params, *block),
-            (batch.obs, batch.action, returns, batch.episode_time()),
+        grads, parts = experience.sum_over_valid(
+            lambda block, valid: jax.grad(loss, has_aux=True)(state.params, block, valid),
+            (batch.obs, batch.action, returns, batch.time),
             batch.valid,
         )
-        episodes, steps = count_episodes(batch), batch.valid.sum()
-        return jax.tree.map(lambda x: x / episodes, grads), {k: x / steps for k, x in parts.items()}
+        episodes = experience.count_episodes(batch)
+        return jax.tree.map(lambda x: x / episodes, grads), {
+            k: x / batch.count for k, x in parts.items()
+        }
 
-    def gradient(self, state: Any, episodes: Transition) -> Any:
-        grads, _ = self.loss_gradients(state, inert(self.check_batch(state, episodes), state.spec))
+    @pg.compiled_update
+    def update(self, state: ReinforceState, batch: pg.Transition) -> tuple[ReinforceState, Metrics]:
+        grads, metrics = self.loss_gradients(state, batch)
+        state = self.build_optimizer().apply_gradients(state, grads)
+        return state.replace(normalizer=state.normalizer.update(batch, self.gamma)), metrics
+
+    def gradient(self, state: ReinforceState, episodes: pg.Transition) -> Params:
+        grads, _ = self.loss_gradients(state, self.as_episodes(state, episodes))
         return jax.tree.map(jnp.negative, grads["actor"])
 
-    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        grads, parts = self.loss_gradients(state, batch)
-        return self.descend(self.observe(state, batch), grads), parts
 
-
-class ReinforceBaseline(Reinforce, CriticLearner, name="reinforce-baseline"):
+class ReinforceBaseline(Reinforce, name="reinforce-baseline"):
     """REINFORCE with a learned baseline (Sutton and Barto, section 13.4).
 
         δ_t = G_t − U(s_t),   θ += α Σ_t γ^t δ_t ∇log π(a_t|s_t),   ϑ += α_ϑ Σ_t δ_t ∇U(s_t)
@@ -102,18 +169,30 @@ class ReinforceBaseline(Reinforce, CriticLearner, name="reinforce-baseline"):
     `baseline` function as well, U is that function plus a learned correction.
     """
 
-    def setup(self, state: Any, key: Key, env: Env) -> Any:
+    critic_network: OptionalTorso = None
+    """The critic's torso, if it differs from `network`."""
+    critic_learning_rate: Rate = 1e-2
+    """α_ϑ, the critic's step size."""
+
+    def critic(self, spec: pg.Spec) -> networks.Network:
+        return networks.Network(self.critic_network or self.network, spec.observation)
+
+    def initial_params(self, spec: pg.Spec, key: Key) -> Params:
         actor_key, critic_key = jax.random.split(key)
-        params = {"actor": self.actor(state.spec).init(actor_key)}
-        return self.with_params(
-            state, params | {"critic": self.critic(state.spec).init(critic_key)}
+        return {
+            "actor": self.actor(spec).init(actor_key),
+            "critic": self.critic(spec).init(critic_key),
+        }
+
+    def build_optimizer(self) -> ops.Optimizer:
+        rates = {"critic": self.critic_learning_rate}
+        return ops.Optimizer(
+            self.optimizer, self.learning_rate, self.max_grad_norm, rates, apart=True
         )
 
-    def baselines(self, state: Any, obs: jax.Array) -> jax.Array:
-        learned = self.critic(state.spec)(state.params["critic"], self.normalized(state, obs))
-        return super().baselines(state, obs) + learned[:, 0]
-
-    def value(self, state: Any, obs: Any) -> jax.Array:
-        space = state.spec.observation
-        values = self.baselines(state, obs.reshape(-1, *space.shape))
-        return values.reshape(batch_shape("obs", obs, space))
+    @pg.compiled_query
+    def value(self, state: ReinforceState, obs: Obs) -> jax.Array:
+        learned = self.critic(state.spec)(
+            state.params["critic"], state.normalizer.observations(obs)
+        )
+        return self.given_baseline(state.spec, obs) + learned[..., 0]

@@ -1,20 +1,20 @@
 """Stochastic hill climbing."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from pgjax.algorithms.search.base import PolicySearch
-from pgjax.core.checks import Size
-from pgjax.core.keys import Key
-from pgjax.core.schedules import Rate, value_at
-from pgjax.core.state import Metrics
-from pgjax.experience.population import Population
+import pgjax as pg
+from pgjax import experience, networks, ops
+from pgjax.types import Key, Metrics, Obs, Params, Positive, Rate, Size, Torso, Tree
 
 
-class HillClimbing(PolicySearch, name="hill-climbing"):
-    """Hill climbing on a policy's parameters (Russell and Norvig, chapter 4).
+class HillClimbingState(pg.TrainState):
+    params: Params
+    """θ, the present policy's."""
+
+
+class HillClimbing(pg.Algorithm[HillClimbingState], name="hill-climbing"):
+    """Hill climbing on a policy's undiscounted return (Russell and Norvig, chapter 4).
 
         θ ← the best of θ, θ + σε₁, …, θ + σε_n,  ε ~ N(0, I)
 
@@ -22,13 +22,41 @@ class HillClimbing(PolicySearch, name="hill-climbing"):
     place. It stays on a tie.
     """
 
+    network: Torso = pg.Linear()
+    """The torso of the policy."""
+    init_std: Positive = 0.1
+    """A Gaussian policy's fixed deviation, in half-widths of the action's box."""
+    num_episodes: Size = 2
+    """Episodes by which each candidate is scored."""
     noise_std: Rate = 1.0
+    """σ, the distance of the neighbours in each parameter."""
     num_neighbours: Size = 7
+    """n, the neighbours to try in each iteration."""
 
-    def propose(self, state: Any, key: Key) -> jax.Array:
-        present, std = self.flat(state), value_at(self.noise_std, state.steps)
-        return jnp.vstack([present, self.around(present, std, key, self.num_neighbours)])
+    @property
+    def collector(self) -> experience.Collector:
+        return experience.Trials(self.propose, self.num_episodes, any_size=True)
 
-    def update(self, state: Any, batch: Population) -> tuple[Any, Metrics]:
+    def actor(self, spec: pg.Spec) -> networks.PolicyNetwork:
+        return networks.PolicyNetwork(self.network, spec, "fixed", self.init_std)
+
+    @pg.compiled_query
+    def policy(self, state: HillClimbingState, obs: Obs) -> Tree:
+        return self.actor(state.spec)(state.params, obs)
+
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> HillClimbingState:
+        return HillClimbingState.extend(state, params=self.actor(state.spec).init(key))
+
+    def propose(self, state: HillClimbingState, key: Key) -> jax.Array:
+        """The flat parameter vectors to try next, `[P, D]`."""
+        present, std = experience.flat_params(state), ops.value_at(self.noise_std, state.steps)
+        noise = jax.random.normal(key, (self.num_neighbours, len(present)), present.dtype)
+        return jnp.vstack([present, present + std * noise])
+
+    @pg.compiled_update
+    def update(
+        self, state: HillClimbingState, batch: pg.Population
+    ) -> tuple[HillClimbingState, Metrics]:
         best = jnp.argmax(batch.returns)
-        return self.adopt(state, batch.candidates[best]), {"best_return": batch.returns[best]}
+        state = experience.with_flat_params(state, batch.candidates[best])
+        return state, {"best_return": batch.returns[best]}

@@ -1,96 +1,104 @@
-"""Adaptive dynamic programming: learn a model by counting, and solve it."""
-
-from typing import Any
+"""Adaptive dynamic programming: learn a model by counting, solve it, and act on the answer."""
 
 import jax
 import jax.numpy as jnp
 
-from pgjax.algorithms.models import ModelLearner
-from pgjax.algorithms.passive import PassiveLearner
-from pgjax.algorithms.temporal import TableState, in_order
-from pgjax.algorithms.visits import Explorer, Optimistic
-from pgjax.core.checks import MAX_SIZE, Finite, Size
-from pgjax.core.env import Env
-from pgjax.core.keys import Key
-from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition
-
-# A sweep that moves no value by this share of the largest has reached float32's rounding.
-_SETTLED = 5e-7
-
-
-class _Solver(ModelLearner):
-    """Sweeps `state.params [S]` until it settles, at most `sweeps` times for each transition."""
-
-    sweeps: Size = 10
-    initial_value: Finite = 0.0
-
-    def setup(self, state: Any, key: Key, env: Env) -> TableState:
-        values = jnp.full(state.spec.num_states, self.initial_value, jnp.float32)
-        return TableState.extend(state, params=values)
-
-    def value(self, state: Any, obs: Any) -> jax.Array:
-        return state.params[obs]
-
-    def sweep(self, state: Any, values: jax.Array) -> jax.Array:
-        """The values after one Bellman backup of every state."""
-        return state.model.backup(values, self.gamma, self.initial_value).max(-1)
-
-    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        state, forgotten = in_order(self.remember, state, batch)
-        limit = min(self.sweeps * batch.reward.size, MAX_SIZE)
-
-        def unsettled(carry: Any) -> jax.Array:
-            values, change, count = carry
-            return (count < limit) & (change > _SETTLED * jnp.abs(values).max())
-
-        def sweep(carry: Any) -> Any:
-            values = self.sweep(state, carry[0])
-            return values, jnp.abs(values - carry[0]).max(), carry[2] + 1
-
-        first = state.params, jnp.float32(jnp.inf), jnp.int32(0)
-        values, change, _ = jax.lax.while_loop(unsettled, sweep, first)
-        return state.replace(params=values), {"bellman_error": change, "forgotten": forgotten}
+import pgjax as pg
+from pgjax import experience
+from pgjax.types import (
+    DISCRETE,
+    Exploration,
+    Finite,
+    Fraction,
+    Key,
+    Metrics,
+    Obs,
+    OptionalSize,
+    Probability,
+    Size,
+    Tree,
+)
 
 
-class PassiveADP(PassiveLearner, _Solver, name="passive-adp"):
-    """The values of a given policy in the chain that has been observed (Russell and Norvig).
-
-        V(s) = Σ P̂(s′|s) (r̂ + γ V(s′))
-
-    The equations are solved again after every batch, starting from the last answer.
-    """
-
-    def setup(self, state: Any, key: Key, env: Env) -> TableState:
-        model = self.empty_model(env, merge_actions=True)
-        return super().setup(state, key, env).replace(model=model)
-
-    def remember(self, state: Any, step: Transition) -> tuple[Any, jax.Array]:
-        return super().remember(state, step.replace(action=0))
+class ADPState(pg.TrainState):
+    params: jax.Array
+    """V, `[S]`."""
+    visits: experience.Visits
+    model: experience.CountModel
 
 
-class ADP(_Solver, Explorer, name="adp"):
+class ADP(pg.RolloutAlgorithm[ADPState], name="adp"):
     """Active adaptive dynamic programming (Russell and Norvig).
 
         V(s) = max_a f(Σ P̂(s′|s, a) (r̂ + γ V(s′)), N(s, a))
 
     f changes nothing unless `exploration` is `Optimistic`, whose hope then spreads to the states
-    that lead to untried actions. `epsilon=0` is the greedy agent, and `epsilon=VisitSchedule()`
-    acts at random with chance 1 / N(s).
+    that lead to untried actions. The equations are solved again after every batch.
     """
 
-    def setup(self, state: Any, key: Key, env: Env) -> TableState:
-        visits = self.no_visits(state, state.spec.num_actions)
-        return super().setup(state, key, env).replace(model=self.empty_model(env), visits=visits)
+    observation_spaces = action_spaces = DISCRETE
 
-    def remember(self, state: Any, step: Transition) -> tuple[Any, jax.Array]:
-        return super().remember(self.visited(state, step), step)
+    gamma: Fraction = 0.99
+    """The discount γ."""
+    epsilon: Probability = 0.1
+    """The chance of a random action while learning. `VisitSchedule()` gives 1 / N(s)."""
+    exploration: Exploration = None
+    """`Optimistic(...)` or `Softmax(...)`, in the place of `epsilon`."""
+    sweeps: Size = 10
+    """The most Bellman backups of all states for each transition."""
+    initial_value: Finite = 0.0
+    """Every value before any learning, and that of an untried action."""
+    forgetting: Fraction = 0.0
+    """Each visit first scales its counts by 1 less this, so 1 keeps only the latest outcome."""
+    max_successors: OptionalSize = None
+    """The outcomes that the model keeps of each step; by default a FiniteMDP's all, or else 16."""
+    num_envs: Size = 1
+    """Environments that run side by side."""
+    num_steps: Size = 1
+    """Steps of each environment between two updates."""
 
-    def q_values(self, state: Any, obs: Any) -> jax.Array:
-        return self.look_ahead(state, obs, self.initial_value)
+    def validate(self) -> None:
+        super().validate()
+        experience.check_exploration(self)
 
-    def sweep(self, state: Any, values: jax.Array) -> jax.Array:
-        if not isinstance(self.exploration, Optimistic):
-            return super().sweep(state, values)
-        q_values = state.model.backup(values, self.gamma, self.initial_value)
-        return self.exploration(q_values, state.visits).max(-1)
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> ADPState:
+        return ADPState.extend(
+            state,
+            params=jnp.full(state.spec.num_states, self.initial_value, jnp.float32),
+            visits=experience.Visits.empty(self, state.spec, per_action=True),
+            model=experience.CountModel.empty(env, self.max_successors),
+        )
+
+    @pg.compiled_query
+    def q_values(self, state: ADPState, obs: Obs) -> jax.Array:
+        """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
+        return state.model.backup_at(obs, state.params, self.gamma, self.initial_value)
+
+    def policy(self, state: ADPState, obs: Obs) -> Tree:
+        return experience.greedy(self.q_values(state, obs), state.spec)
+
+    def behaviour(self, state: ADPState, obs: Obs) -> Tree:
+        return experience.explore(self, self.q_values(state, obs), obs, state.visits, state.steps)
+
+    @pg.compiled_query
+    def value(self, state: ADPState, obs: Obs) -> jax.Array:
+        return state.params[state.spec.state_index(obs)]
+
+    @pg.compiled_update
+    def update(self, state: ADPState, batch: pg.Transition) -> tuple[ADPState, Metrics]:
+        def count(state: ADPState, step: pg.Transition) -> tuple[ADPState, Metrics]:
+            model, forgotten = state.model.add(step, self.forgetting)
+            return state.replace(model=model, visits=state.visits.add(step)), {
+                "forgotten": forgotten
+            }
+
+        state, metrics = experience.scan_in_order(count, state, batch)
+
+        def sweep(values: jax.Array) -> jax.Array:
+            q_values = state.model.backup(values, self.gamma, self.initial_value)
+            if isinstance(self.exploration, pg.Optimistic):
+                q_values = self.exploration(q_values, state.visits.table)
+            return q_values.max(-1)
+
+        values, change = state.model.settle(sweep, state.params, self.sweeps * batch.reward.size)
+        return state.replace(params=values), metrics | {"bellman_error": change}

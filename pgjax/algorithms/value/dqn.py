@@ -1,67 +1,186 @@
 """Deep Q-learning."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
 
-from pgjax.algorithms.replaying import ReplayLearner, ReplayState
-from pgjax.algorithms.value.deep import QNetworkLearner
-from pgjax.core.checks import Fraction, Positive, Size
-from pgjax.core.env import Env
-from pgjax.core.keys import Key
-from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition
-from pgjax.ops.distributions import select
-from pgjax.ops.returns import td_target
+import pgjax as pg
+from pgjax import experience, networks, ops
+from pgjax.types import (
+    DISCRETE,
+    Fraction,
+    Key,
+    Metrics,
+    NonNegative,
+    Obs,
+    OptimizerChoice,
+    OptionalPositive,
+    Params,
+    Positive,
+    Probability,
+    Rate,
+    Size,
+    Torso,
+    Tree,
+    ValueLoss,
+)
 
 
-class DQNState(ReplayState):
-    since_sync: Any = 0.0
-    """Transitions given to `update` since the target network was last due."""
+class DQNState(pg.TrainState):
+    params: Params
+    """Q's."""
+    target_params: Params
+    """Those of the slow copy Q⁻."""
+    opt_state: optax.OptState
+    normalizer: ops.Normalizer
+    replay: experience.Replay
+    seen: jax.Array
+    """Transitions given to `update`."""
+    since_sync: jax.Array
+    """Those of them since Q⁻ was last due to move."""
 
 
-class DQN(QNetworkLearner, ReplayLearner, name="dqn"):
+class DQN(pg.RolloutAlgorithm[DQNState], name="dqn"):
     """Deep Q-network (Mnih et al. 2015).
 
     Once `learning_starts` steps are stored, each iteration takes `num_updates` gradient steps on
 
-        loss(Q(s, a), r + γ Q⁻(s′, a*)),  a* = argmax Q⁻(s′, ·),
+        loss(Q(s, a), Σ_{k<m} γ^k r_k + γ^m Q⁻(s′, a*)),  a* = argmax Q(s′, ·),
 
-    over replayed batches. Q⁻ moves a share `tau` of the way to Q every `target_update_period`
-    environment steps. `double` takes a* from Q (van Hasselt et al. 2016), `dueling` makes
-    Q = V + A − mean A (Wang et al. 2016), and `n_step` sums that many rewards before Q⁻.
+    over replayed batches. m is `n_step`, or less where the episode or the stored data ends sooner.
     """
 
+    action_spaces = DISCRETE
+
+    network: Torso = pg.MLP(activation="relu")
+    """The torso of Q."""
+    dueling: bool = False
+    """Whether Q = V + A − mean A (Wang et al. 2016)."""
     double: bool = True
+    """Whether a* comes from Q (van Hasselt et al. 2016), and not from Q⁻."""
+    loss: ValueLoss = "squared"
+    """squared, huber, or a function `loss(value, target)`."""
+    learning_rate: Rate = 1e-3
+    """The optimiser's step size."""
+    optimizer: OptimizerChoice = "adam"
+    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    max_grad_norm: OptionalPositive = None
+    """A longer gradient is scaled down to this length."""
+    gamma: Fraction = 0.99
+    """The discount γ."""
+    epsilon: Probability = pg.LinearSchedule(1.0, 0.05, 20_000)
+    """The chance of a random action while learning."""
     target_update_period: Positive = 500.0
+    """Environment steps between two moves of Q⁻."""
     tau: Fraction = 1.0
+    """The share of the way to Q that Q⁻ then moves."""
+    normalize_observations: bool = False
+    """Whether to standardise observations by their running statistics."""
+    normalize_rewards: bool = False
+    """Whether to divide rewards by the running spread of their discounted sum."""
+    buffer_size: Size = 50_000
+    """The most transitions that replay holds."""
+    batch_size: Size = 64
+    """Transitions in each gradient step."""
+    learning_starts: NonNegative = 1000.0
+    """Transitions to store before the first gradient step."""
+    num_updates: Size = 1
+    """Gradient steps in each iteration."""
+    n_step: Size = 1
+    """The most rewards that a target sums before it bootstraps."""
     num_envs: Size = 8
+    """Environments that run side by side."""
+    num_steps: Size = 1
+    """Steps of each environment between two updates."""
 
-    def setup(self, state: Any, key: Key, env: Env) -> DQNState:
-        params = self.initial_params(state.spec, key)
-        return DQNState.extend(self.with_replay(state, params, params))
+    def validate(self) -> None:
+        super().validate()
+        experience.check_buffer(
+            self.buffer_size, self.num_envs, num_steps=self.num_steps, n_step=self.n_step
+        )
 
-    def targets(self, state: DQNState, batch: Transition, discount: Any = None) -> jax.Array:
-        """r + discount · Q⁻(s′, a*) for a normalised batch; the discount is γ unless given."""
-        next_q = self._q_values(state.target_params, state.spec, batch.next_obs)
-        judge = self._q_values(state.params, state.spec, batch.next_obs) if self.double else next_q
-        next_value = select(next_q, jnp.argmax(judge, -1))
-        discount = self.gamma if discount is None else discount
-        return td_target(batch.reward, next_value, batch.terminated, discount, hold=False)
+    def q_network(self, spec: pg.Spec) -> networks.QNetwork:
+        return networks.QNetwork(self.network, spec, self.dueling)
 
-    def gradient_step(
-        self, state: DQNState, batch: Transition, discount: Any, key: Key
-    ) -> tuple[DQNState, Metrics]:
-        return self.regress(state, batch.obs, batch.action, self.targets(state, batch, discount))
+    def build_optimizer(self) -> ops.Optimizer:
+        return ops.Optimizer(self.optimizer, self.learning_rate, self.max_grad_norm)
 
-    def update(self, state: DQNState, batch: Transition) -> tuple[DQNState, Metrics]:
-        state, metrics = super().update(state, batch)
+    def build_replay(self, spec: pg.Spec) -> experience.Replay:
+        return experience.Replay.for_steps(spec, self.buffer_size, self.num_envs)
+
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> DQNState:
+        params = self.q_network(state.spec).init(key, training_mode=True)
+        return DQNState.extend(
+            state,
+            params=params,
+            target_params=params,
+            opt_state=self.build_optimizer().init(params),
+            normalizer=ops.Normalizer.empty(
+                state.spec, self.normalize_observations, self.normalize_rewards, self.num_envs
+            ),
+            replay=self.build_replay(state.spec),
+            seen=jnp.float32(0),
+            since_sync=jnp.float32(0),
+        )
+
+    @pg.compiled_query
+    def q_values(self, state: DQNState, obs: Obs) -> jax.Array:
+        """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
+        return self.q_network(state.spec)(state.params, state.normalizer.observations(obs))
+
+    def policy(self, state: DQNState, obs: Obs) -> Tree:
+        return experience.greedy(self.q_values(state, obs), state.spec)
+
+    def behaviour(self, state: DQNState, obs: Obs) -> Tree:
+        epsilon = ops.value_at(self.epsilon, state.steps)
+        return experience.greedy(self.q_values(state, obs), state.spec, epsilon)
+
+    def value(self, state: DQNState, obs: Obs) -> jax.Array:
+        return self.q_values(state, obs).max(-1)
+
+    @pg.compiled_update
+    def update(self, state: DQNState, batch: pg.Transition) -> tuple[DQNState, Metrics]:
+        state, key = state.next_key()
+        state = state.replace(
+            normalizer=state.normalizer.update(batch, self.gamma),
+            replay=state.replay.add_steps(batch, self.n_step),
+            seen=state.seen + batch.count,
+        )
+        keys = jax.random.split(key, (self.num_updates, 2))
+        ready = state.seen >= jnp.maximum(self.learning_starts, 1)
+        state, metrics = ops.step_if(
+            ready, lambda state: ops.scan_steps(self.gradient_step, state, keys), state
+        )
+
         since_sync = state.since_sync + batch.count
         share = jnp.where(since_sync >= self.target_update_period, self.tau, 0.0)
-        state = state.replace(
-            target_params=optax.incremental_update(state.params, state.target_params, share),
-            since_sync=since_sync % self.target_update_period,
+        slow = ops.polyak_update(state.target_params, state.params, share)
+        return state.replace(
+            target_params=slow, since_sync=since_sync % self.target_update_period
+        ), metrics
+
+    def gradient_step(self, state: DQNState, keys: Key) -> tuple[DQNState, Metrics]:
+        """One optimiser step on a replayed batch."""
+        drawn = state.replay.sample_steps(keys[0], self.batch_size, self.n_step)
+        steps, taken = drawn.rows, state.spec.choices.index(drawn.rows.action)
+
+        reward, discount = ops.n_step_rewards(
+            state.normalizer.rewards(steps.reward), drawn.length, self.gamma
         )
-        return state, metrics
+        slow_q = self.q_values(state.replace(params=state.target_params), steps.next_obs)
+        best = jnp.argmax(self.q_values(state, steps.next_obs) if self.double else slow_q, -1)
+        target = ops.td_target(
+            reward, ops.select(slow_q, best), steps.terminated, discount, hold=False
+        )
+
+        def loss(params: Params) -> tuple[jax.Array, jax.Array]:
+            learner = state.replace(params=networks.in_training(params, keys[1]))
+            q = ops.select(self.q_values(learner, steps.obs), taken)
+            return jnp.mean(drawn.weight * ops.value_loss(self.loss, q, target)), q
+
+        (value_loss, q), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+        state = self.build_optimizer().apply_gradients(state, grads, lambda x: loss(x)[0])
+        obs = state.normalizer.observations(steps.obs)
+        params = self.q_network(state.spec).network.update_statistics(state.params, obs, keys[1])
+        state = state.replace(params=params, replay=state.replay.reprioritize(drawn, q - target))
+        return state, {"value_loss": value_loss, "q_value": q.mean()}

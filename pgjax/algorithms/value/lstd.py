@@ -1,31 +1,38 @@
 """Least-squares temporal-difference learning."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from pgjax.algorithms.collecting import RolloutAlgorithm
-from pgjax.algorithms.passive import OffPolicyLearner
-from pgjax.algorithms.temporal import for_each
-from pgjax.algorithms.value.linear import FeatureLearner, feature_count
-from pgjax.core.checks import Fraction, Positive, Size
-from pgjax.core.env import Env
-from pgjax.core.keys import Key
-from pgjax.core.state import Metrics, TrainState
-from pgjax.core.transition import Transition
-from pgjax.ops.sums import compensated_add, solve_with_ridge
+import pgjax as pg
+from pgjax import experience, networks, ops
+from pgjax.types import (
+    DISCRETE,
+    Fraction,
+    GivenPolicy,
+    Key,
+    Metrics,
+    Obs,
+    OptionalFunction,
+    Positive,
+    Size,
+    Tree,
+)
 
 
-class LSTDState(TrainState):
-    matrix: Any = None
-    vector: Any = None
-    traces: Any = None
-    excess: Any = None
-    """What rounding has added to `[A b]`."""
+class LSTDState(pg.TrainState):
+    params: jax.Array
+    """w, `[D]`."""
+    system: jax.Array
+    """`[A b]`, `[D, D + 1]`."""
+    excess: jax.Array
+    """What rounding has added to those sums."""
+    traces: jax.Array
+    """z, `[envs, D]`."""
 
 
-class LSTD(FeatureLearner, OffPolicyLearner, RolloutAlgorithm, name="lstd"):
+class LSTD(pg.RolloutAlgorithm[LSTDState], name="lstd"):
     """LSTD(λ) for a given policy, V = wᵀφ(s) (Bradtke and Barto 1996; Boyan 2002).
 
         z ← ρ (γλ z + φ(s)),  A += z (φ(s) − γ φ(s′))ᵀ,  b += z r,  w = (A + ridge · I)⁻¹ b
@@ -33,49 +40,71 @@ class LSTD(FeatureLearner, OffPolicyLearner, RolloutAlgorithm, name="lstd"):
     It solves once a batch, which costs the cube of the number of features.
     """
 
+    action_spaces = DISCRETE
+
+    target_policy: GivenPolicy = None
+    """π: probabilities `[S, A]`, actions `[S]`, a function of the observation, or None for uniform."""
+    behaviour_policy: GivenPolicy = None
+    """The policy b to follow in its place. Steps then get the weight ρ = π(a|s) / b(a|s)."""
+    features: OptionalFunction = None
+    """φ(obs). Without it φ is the observation, with discrete parts one-hot."""
+    bias: bool = True
+    """Whether a constant 1 follows an observation that is not discrete."""
+    gamma: Fraction = 0.99
+    """The discount γ."""
     td_lambda: Fraction = 0.0
+    """λ."""
     ridge: Positive = 1e-3
+    """What is added to the diagonal of A."""
+    num_envs: Size = 1
+    """Environments that run side by side."""
     num_steps: Size = 100
+    """Steps of each environment between two solutions."""
 
-    def setup(self, state: Any, key: Key, env: Env) -> LSTDState:
-        count = feature_count(self.feature_map(state.spec), state.spec)
-        vector, matrix, traces = (
-            jnp.zeros((*rows, count), jnp.float32) for rows in ((), (count,), (self.num_envs,))
+    def check_env(self, env: pg.Env) -> None:
+        super().check_env(env)
+        experience.check_given(env, self.target_policy, self.behaviour_policy)
+
+    def phi(self, spec: pg.Spec) -> Callable[[Obs], jax.Array]:
+        """The function from one observation to φ `[D]`."""
+        return networks.feature_map(spec.observation, self.features, self.bias)
+
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> LSTDState:
+        count = networks.feature_count(self.phi(state.spec), state.spec.observation)
+        zeros, traces = (
+            jnp.zeros(x, jnp.float32) for x in ((count, count + 1), (self.num_envs, count))
         )
-        excess = jnp.zeros((count, count + 1), jnp.float32)
         return LSTDState.extend(
-            state, params=vector, matrix=matrix, vector=vector, traces=traces, excess=excess
+            state, params=zeros[:, 0], system=zeros, excess=zeros, traces=traces
         )
 
-    def _features(self, state: Any, obs: Any) -> jax.Array:
-        return for_each(self.feature_map(state.spec), obs, state.spec)
+    @pg.compiled_query
+    def policy(self, state: LSTDState, obs: Obs) -> Tree:
+        return experience.given_policy(self.target_policy, state.spec, obs)
 
-    def value(self, state: Any, obs: Any) -> jax.Array:
-        return (self._features(state, obs) * state.params).sum(-1)
+    def behaviour(self, state: LSTDState, obs: Obs) -> Tree:
+        if self.behaviour_policy is None:
+            return self.policy(state, obs)
+        return experience.given_policy(self.behaviour_policy, state.spec, obs)
 
-    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        x, next_x = (self._features(state, obs) for obs in (batch.obs, batch.next_obs))
-        valid = jnp.ones_like(batch.done) if batch.valid is None else batch.valid
-        ratios = jnp.where(valid, self.ratio(state, batch), 0)
+    @pg.compiled_query
+    def value(self, state: LSTDState, obs: Obs) -> jax.Array:
+        x = networks.for_each(self.phi(state.spec), obs, state.spec.observation)
+        return (x * state.params).sum(-1)
 
-        def extend(trace: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
-            features, ratio, done, counts = now
-            longer = ratio * (self.gamma * self.td_lambda * trace + features)
-            return jnp.where(counts, jnp.where(done, 0, longer), trace), longer
+    @pg.compiled_update
+    def update(self, state: LSTDState, batch: pg.Transition) -> tuple[LSTDState, Metrics]:
+        phi, space = self.phi(state.spec), state.spec.observation
+        x, next_x = (networks.for_each(phi, obs, space) for obs in (batch.obs, batch.next_obs))
+        differences = x - jnp.where(batch.terminated[..., None], 0, self.gamma * next_x)
+        ratio, decay = experience.importance_ratio(self, state, batch), self.gamma * self.td_lambda
+        fresh, traces = ops.lstd_system(
+            ops.traces_for(state.traces, batch), x, differences, batch, decay, ratio
+        )
+        system, excess = ops.compensated_add(state.system, state.excess, fresh)
+        weights = ops.lstd_weights(system, self.ridge)
 
-        # Each column carries on the trace of its environment, unless the batch is another shape.
-        goes_on = x.shape[1] == self.num_envs
-        first = state.traces if goes_on else jnp.zeros_like(x[0])
-        columns = (column[..., None] for column in (ratios, batch.done, valid))
-        last, traces = jax.lax.scan(extend, first, (x, *columns))
-        steps = x - jnp.where(batch.terminated[..., None], 0, self.gamma * next_x)
-        rows = jnp.concatenate([steps, batch.reward[..., None]], -1)
-        fresh = jnp.einsum("tni,tnj->ij", traces, rows, precision="highest")
-        system = jnp.column_stack([state.matrix, state.vector])
-        system, excess = compensated_add(system, state.excess, fresh)
-        matrix, vector = system[:, :-1], system[:, -1]
-        weights = solve_with_ridge(matrix, vector, self.ridge)
-        errors = batch.reward - (steps * weights).sum(-1)
-        state = state.replace(params=weights, matrix=matrix, vector=vector, excess=excess)
-        state = state.replace(traces=last) if goes_on else state
-        return state, {"td_error": jnp.abs(errors).mean(where=valid)}
+        errors = batch.reward - (differences * weights).sum(-1)
+        traces = ops.traces_after(state.traces, traces)
+        state = state.replace(params=weights, system=system, excess=excess, traces=traces)
+        return state, {"td_error": jnp.abs(errors).mean(where=batch.valid)}

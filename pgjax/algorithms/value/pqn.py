@@ -1,67 +1,146 @@
 """Q-learning from parallel environments, with no replay and no target network."""
 
-from typing import Any
-
 import jax
+import jax.numpy as jnp
+import optax
 
-from pgjax.algorithms.minibatches import MinibatchLearner
-from pgjax.algorithms.value.deep import QNetworkLearner
-from pgjax.core.checks import Fraction, OptionalPositive, Size
-from pgjax.core.env import Env
-from pgjax.core.keys import Key
-from pgjax.core.schedules import Rate
-from pgjax.core.state import Metrics
-from pgjax.core.transition import Transition
-from pgjax.experience.rollout import next_values
-from pgjax.networks.torsos import MLP, Torso
-from pgjax.ops.optimizers import OptimizerChoice
-from pgjax.ops.returns import lambda_returns
+import pgjax as pg
+from pgjax import experience, networks, ops
+from pgjax.types import (
+    DISCRETE,
+    Fraction,
+    Key,
+    Metrics,
+    Obs,
+    OptimizerChoice,
+    OptionalPositive,
+    Params,
+    Probability,
+    Rate,
+    Size,
+    Torso,
+    Tree,
+    ValueLoss,
+)
 
+# In blocks of so many observations, a convolution's intermediate values stay in the cache.
 _BLOCK = 128
 
 
-class PQN(QNetworkLearner, MinibatchLearner, name="pqn"):
+class PQNState(pg.TrainState):
+    params: Params
+    """Q's."""
+    opt_state: optax.OptState
+    normalizer: ops.Normalizer
+
+
+class PQN(pg.RolloutAlgorithm[PQNState], name="pqn"):
     """Parallelised Q-network (Gallici et al. 2025).
 
     Each rollout is used for `num_epochs` passes of shuffled minibatches, on loss(Q(s, a), G), with
     Peng's Q(λ) targets from the network that acted:
 
-        G_t = r_t + γ [(1 − λ) max Q(s_{t+1}, ·) + λ G_{t+1}],  λ = `q_lambda`.
-
-    Layer normalisation takes the place of a target network, so give `network` `layer_norm=True`.
+        G_t = r_t + γ [(1 − λ) max Q(s_{t+1}, ·) + λ G_{t+1}]
     """
 
-    network: Torso = MLP(activation="relu", layer_norm=True)
+    action_spaces = DISCRETE
+
+    network: Torso = pg.MLP(activation="relu", layer_norm=True)
+    """The torso of Q. Its layer normalisation takes the place of a target network."""
+    dueling: bool = False
+    """Whether Q = V + A − mean A (Wang et al. 2016)."""
+    loss: ValueLoss = "squared"
+    """squared, huber, or a function `loss(value, target)`."""
     learning_rate: Rate = 1e-3
+    """The optimiser's step size."""
     optimizer: OptimizerChoice = "radam"
+    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = 10.0
+    """A longer gradient is scaled down to this length."""
+    gamma: Fraction = 0.99
+    """The discount γ."""
     q_lambda: Fraction = 0.65
+    """λ; 0 gives one-step targets."""
+    epsilon: Probability = pg.LinearSchedule(1.0, 0.05, 20_000)
+    """The chance of a random action while learning."""
+    normalize_observations: bool = False
+    """Whether to standardise observations by their running statistics."""
+    normalize_rewards: bool = False
+    """Whether to divide rewards by the running spread of their discounted sum."""
     num_envs: Size = 16
+    """Environments that run side by side."""
     num_steps: Size = 16
+    """Steps of each environment between two updates."""
     num_epochs: Size = 2
+    """Passes over each rollout."""
+    num_minibatches: Size = 4
+    """Gradient steps in each pass."""
 
-    def setup(self, state: Any, key: Key, env: Env) -> Any:
-        return self.with_params(state, self.initial_params(state.spec, key))
+    def validate(self) -> None:
+        super().validate()
+        experience.check_minibatches(self.num_steps, self.num_envs, self.num_minibatches)
 
-    def targets(self, state: Any, batch: Transition) -> jax.Array:
-        """G `[time, envs]` for a batch that `prepare` has normalised."""
+    def q_network(self, spec: pg.Spec) -> networks.QNetwork:
+        return networks.QNetwork(self.network, spec, self.dueling)
 
-        def best(params: Any, obs: jax.Array) -> jax.Array:
-            return self._q_values(params, state.spec, obs).max(-1)
+    def build_optimizer(self) -> ops.Optimizer:
+        return ops.Optimizer(self.optimizer, self.learning_rate, self.max_grad_norm)
 
-        # In blocks of rows, a convolution's intermediate values stay in the cache.
+    def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> PQNState:
+        params = self.q_network(state.spec).init(key, training_mode=True)
+        normalizer = ops.Normalizer.empty(
+            state.spec, self.normalize_observations, self.normalize_rewards, self.num_envs
+        )
+        opt_state = self.build_optimizer().init(params)
+        return PQNState.extend(state, params=params, opt_state=opt_state, normalizer=normalizer)
+
+    @pg.compiled_query
+    def q_values(self, state: PQNState, obs: Obs) -> jax.Array:
+        """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
+        return self.q_network(state.spec)(state.params, state.normalizer.observations(obs))
+
+    def policy(self, state: PQNState, obs: Obs) -> Tree:
+        return experience.greedy(self.q_values(state, obs), state.spec)
+
+    def behaviour(self, state: PQNState, obs: Obs) -> Tree:
+        epsilon = ops.value_at(self.epsilon, state.steps)
+        return experience.greedy(self.q_values(state, obs), state.spec, epsilon)
+
+    def value(self, state: PQNState, obs: Obs) -> jax.Array:
+        return self.q_values(state, obs).max(-1)
+
+    def targets(self, state: PQNState, batch: pg.Transition) -> jax.Array:
+        """G `[time, envs]`."""
         length, envs = batch.reward.shape
         rows = max(n for n in range(1, max(1, _BLOCK // envs) + 1) if length % n == 0)
-        blocks = batch.obs.reshape(-1, rows, *batch.obs.shape[1:])
-        value = jax.lax.map(lambda obs: best(state.params, obs), blocks)
-        next_value = next_values(best, state.params, batch, value.reshape(length, envs))
+        blocks = jax.tree.map(lambda x: x.reshape(-1, rows, *x.shape[1:]), batch.obs)
+        value = jax.lax.map(lambda obs: self.value(state, obs), blocks).reshape(length, envs)
+        next_value = experience.next_values(lambda obs: self.value(state, obs), batch, value)
+        reward = state.normalizer.update(batch, self.gamma).rewards(batch.reward)
         ends = batch.terminated, batch.cut
-        return lambda_returns(
-            batch.reward, next_value, *ends, self.gamma, self.q_lambda, hold=False
-        )
+        return ops.lambda_returns(reward, next_value, *ends, self.gamma, self.q_lambda, hold=False)
 
-    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        state, batch = self.prepare(state, batch)
-        target, flat = self.targets(state, batch).ravel(), batch.flatten()
-        samples = flat.obs, flat.action, target, flat.valid
-        return self.epochs(lambda state, rows: self.regress(state, *rows), state, samples)
+    @pg.compiled_update
+    def update(self, state: PQNState, batch: pg.Transition) -> tuple[PQNState, Metrics]:
+        def step(state: PQNState, steps: pg.Transition, key: Key) -> tuple[PQNState, Metrics]:
+            taken, weights = state.spec.choices.index(steps.action), ops.mean_weights(steps.valid)
+
+            def loss(params: Params) -> tuple[jax.Array, jax.Array]:
+                learner = state.replace(params=networks.in_training(params, key))
+                q = ops.select(self.q_values(learner, steps.obs), taken)
+                return jnp.mean(weights * ops.value_loss(self.loss, q, steps.extras["target"])), q
+
+            (value_loss, q), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+            new = self.build_optimizer().apply_gradients(state, grads, lambda x: loss(x)[0])
+            obs, network = (
+                state.normalizer.observations(steps.obs),
+                self.q_network(state.spec).network,
+            )
+            new = new.replace(params=network.update_statistics(new.params, obs, key, steps.valid))
+            return new, {"value_loss": value_loss, "q_value": jnp.mean(weights * q)}
+
+        batch = batch.replace(extras=batch.extras | {"target": self.targets(state, batch)})
+        state, metrics = experience.scan_minibatches(
+            step, state, batch, self.num_epochs, self.num_minibatches
+        )
+        return state.replace(normalizer=state.normalizer.update(batch, self.gamma)), metrics

@@ -1,14 +1,16 @@
 """The probe for gymnax's interface."""
 
 import contextlib
-from typing import Any, Self
+from typing import Self
 
 import jax
+import numpy as np
 
 from pgjax.core.env import Env, Step
 from pgjax.core.errors import InputError
-from pgjax.core.keys import Key, threefry_key
-from pgjax.core.spec import Space
+from pgjax.core.keys import THREEFRY, Key
+from pgjax.core.spaces import Leaf
+from pgjax.core.trees import Tree
 from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import gymnax_params, gymnax_spaces
 from pgjax.envs.gymnax_params import LIMIT
@@ -22,7 +24,7 @@ class GymnaxProbe(Probe):
     must_end = True
 
     @property
-    def parts(self) -> dict[str, Space]:
+    def parts(self) -> dict[str, Leaf]:
         return {gymnax_spaces.label(path): space for path, space in self.env.declared.parts}
 
     @property
@@ -35,10 +37,10 @@ class GymnaxProbe(Probe):
     def fresh(self) -> Self:
         return type(self)(self.env.rebuilt(env=objects.copied(self.env.env)))
 
-    def reset(self, key: Key) -> tuple[list[jax.Array], Any]:
+    def reset(self, key: Key) -> tuple[list[jax.Array], Tree]:
         return self.env.raw_reset(key)
 
-    def step(self, key: Key, state: Any, action: jax.Array) -> Step:
+    def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
         return self.env.raw_step(key, state, action)
 
     def with_limit(self, limit: int) -> Env | None:
@@ -55,13 +57,13 @@ class GymnaxProbe(Probe):
         is_leaf = len({jax.tree.structure(lowered), jax.tree.structure(params)}) == 1
         return self.env.rebuilt(params=lowered) if is_leaf else None
 
-    def diagnose(self, key: Any, action: Any) -> None:
+    def diagnose(self, key: np.ndarray, action: np.ndarray) -> None:
         """gymnax's `step` chooses between what `reset_env` and `step_env` give, or fails in JAX."""
         inner = objects.copied(objects.layers(self.env.env)[-1])
         owner, outcomes = type(inner).__name__, []
 
-        def both(key: Key, action: jax.Array, params: Any) -> None:
-            key = threefry_key(jax.random.wrap_key_data(key))
+        def both(key: Key, action: Tree, params: Tree) -> None:
+            key = jax.random.wrap_key_data(key, impl=THREEFRY)
             outcomes.append(jax.eval_shape(inner.reset_env, key, params))
             if isinstance(outcomes[0], tuple) and len(outcomes[0]) == 2:
                 outcomes.append(jax.eval_shape(inner.step_env, key, outcomes[0][1], action, params))

@@ -7,13 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax._cpu import digests, jaxprs
+from pgjax._cpu.keys import FAST
+from pgjax.core.env import Env, Step, is_traced
 from pgjax.core.errors import InputError
-from pgjax.core.keys import fast_key, is_key
-from pgjax.core.spec import Box, Spec
+from pgjax.core.keys import is_key
+from pgjax.core.spaces import Box
+from pgjax.core.spec import Spec
+from pgjax.core.trees import Tree
 from pgjax.envs.trial.blame import PURE, blamed
 from pgjax.envs.trial.probe import Probe
-from pgjax.ops import digests, jaxprs
-from pgjax.ops.host import is_traced
 
 
 def check_interface(probe: Probe) -> bool:
@@ -53,18 +56,18 @@ def _checked_spec(probe: Probe) -> Spec:
             f"{method} takes the action's bounds from a float field, which training traces; "
             "use constants or int fields, and scale the action in step"
         )
-    for role, space in ("observation", spec.observation), ("action", spec.action):
+    for role, space in *(("observation", x) for x in probe.parts.values()), ("action", spec.action):
         if isinstance(space, Box) and not space.size:
             raise InputError(f"the {role} space of {probe.env.name} is empty; give it an element")
     return spec
 
 
 def _traces(probe: Probe, key: np.ndarray, action: np.ndarray) -> tuple[Any, Any]:
-    def reset(env: Any, key: Any) -> Any:
-        return type(probe)(env).reset(fast_key(key))
+    def reset(env: Env, key: jax.Array) -> Tree:
+        return type(probe)(env).reset(jax.random.wrap_key_data(key, impl=FAST))
 
-    def step(env: Any, key: Any, *rest: Any) -> Any:
-        return type(probe)(env).step(fast_key(key), *rest)
+    def step(env: Env, key: jax.Array, *rest: Tree) -> Step:
+        return type(probe)(env).step(jax.random.wrap_key_data(key, impl=FAST), *rest)
 
     with blamed(probe.culprit("reset")):
         begun, (obs, state) = jax.make_jaxpr(reset, return_shape=True)(probe.env, key)
@@ -79,7 +82,7 @@ def _traces(probe: Probe, key: np.ndarray, action: np.ndarray) -> tuple[Any, Any
     return begun, stepped
 
 
-def require_alike(first: dict[str, Any], later: dict[str, Any], reset: str, step: str) -> None:
+def require_alike(first: dict[str, Tree], later: dict[str, Tree], reset: str, step: str) -> None:
     """Refuse unless a step keeps each named pytree's structure, shapes and dtypes."""
     for name, tree in first.items():
         structure, stepped = jax.tree.structure(tree), jax.tree.structure(later[name])
@@ -109,7 +112,7 @@ def fingerprint(program: Any) -> str | None:
     return None if _calls_host(program) or is_traced(program.consts) else digests.digest(program)
 
 
-def values_hash(tree: Any) -> bytes:
+def values_hash(tree: Tree) -> bytes:
     """Equal for two pytrees of one structure whose leaves are equal."""
     hashed = hashlib.blake2b()
     for leaf in jax.tree.leaves(tree):

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from pgjax.core.env import Env
+from pgjax.core.env import Env, is_traced
 from pgjax.core.errors import InputError
 from pgjax.envs.trial.blame import PURE
 from pgjax.envs.trial.interface import check_interface, values_hash
 from pgjax.envs.trial.play import BLOCK, LANES, Player
 from pgjax.envs.trial.probe import Probe
 from pgjax.envs.trial.values import check_play
-from pgjax.ops.host import is_traced
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_NUMBERS = 256, 2048, 2**27
 _STEPS_FOR_NEW_VALUES = 2 * BLOCK

@@ -1,11 +1,13 @@
 """The checks on what an environment returns as it is played."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from pgjax.core.errors import InputError
-from pgjax.core.spec import Discrete, Space
+from pgjax.core.spaces import Box, Leaf
+from pgjax.core.spec import MASK
 from pgjax.envs.trial.play import LANES, Block
 from pgjax.envs.trial.probe import Probe
 
@@ -44,7 +46,9 @@ def _check_steps(probe: Probe, block: Block, bounds: bool) -> None:
             "of an episode; keep rewards finite"
         )
     # Nothing reads what follows a termination.
-    goes_on = block.terminated == 0
+    goes_on = (
+        ~block.done if getattr(probe.env, "time_limit_terminates", False) else block.terminated == 0
+    )
     _check_observations(probe, method, [part[goes_on] for part in block.next_obs], bounds)
     _check_observations(probe, method, block.obs, bounds)
     for obs, next_obs in zip(block.obs, block.next_obs, strict=True):
@@ -62,17 +66,38 @@ def _check_observations(probe: Probe, method: str, parts: list[np.ndarray], boun
         for wrong, mend in _faults(space, values.astype(float), bounds):
             if wrong.any():
                 raise InputError(f"{method} returns {values[wrong][0]:g} in {name}, {mend}")
+    spec = probe.env.spec
+    if spec.has_mask:
+        mask = probe.mask_in(parts)[MASK]
+        flags = mask.reshape(-1, math.prod(spec.mask_shape)) != 0
+        ends = np.cumsum(spec.action.sizes)[:-1] if spec.masks_each_choice else []
+        if ((mask != 0) & (mask != 1)).any():
+            raise InputError(
+                f"{method} returns {MASK} with other values than 0 and 1; 1 allows an action"
+            )
+        if not all(part.any(-1).all() for part in np.split(flags, ends, -1)):
+            raise InputError(
+                f"{method} returns an {MASK} that allows nothing, though the task goes on; allow "
+                "an action there, or terminate"
+            )
 
 
-def _faults(space: Space, values: np.ndarray, bounds: bool) -> Iterable[tuple[np.ndarray, str]]:
+def _faults(space: Leaf, values: np.ndarray, bounds: bool) -> Iterable[tuple[np.ndarray, str]]:
     yield ~np.isfinite(values), "which no learner can use; keep observations finite"
-    if isinstance(space, Discrete):
+    if not isinstance(space, Box):
+        last = np.array(getattr(space, "sizes", space.n)) - 1
         yield (
-            (values < 0) | (values >= space.n) | (values != np.round(values)),
-            f"but {space} holds the whole numbers from 0 to {space.n - 1}; number the states "
+            ~space.holds(values) | (values != np.round(values)),
+            f"but {space} holds the whole numbers from 0 to {last}; number the states "
             "from 0, or declare a larger space",
         )
-    elif space.binary:
+        return
+    if space.is_whole:
+        yield (
+            values != np.nan_to_num(values).astype(np.int64).astype(space.dtype),
+            f"which its Box's dtype {space.dtype} cannot hold; declare float32, or convert it",
+        )
+    if space.binary:
         yield (values != 0) & (values != 1), "whose Box is binary; return 0 or 1, or drop binary"
     elif bounds:
         low, high = space.bounds

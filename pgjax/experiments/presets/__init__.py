@@ -11,15 +11,15 @@ import tomllib
 from importlib import resources
 from typing import Any
 
-from pgjax.algorithms.base import Algorithm
-from pgjax.algorithms.registry import algorithm, algorithm_names
+from pgjax.algorithms.base import Algorithm, algorithm
+from pgjax.algorithms.registry import algorithm_names, registered
 from pgjax.core import checks, text
 from pgjax.core.env import Env
 from pgjax.core.errors import lookup
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.make import make
 from pgjax.experiments.presets.budgets import refitted
-from pgjax.experiments.presets.from_spaces import from_spaces
+from pgjax.experiments.presets.from_spaces import from_spaces, unedited
 
 DEFAULT_STEPS = 100_000
 # What an imitator learns from is its input, which no preset can hold.
@@ -28,23 +28,36 @@ _INPUTS = ("demonstrations", "expert", "expert_visits")
 
 def tables(name: str) -> dict[str, dict[str, Any]]:
     """An algorithm's presets, by the environment's name."""
-    return copy.deepcopy(_read(lookup("algorithm", name, algorithm_names())))
+    return copy.deepcopy(_read(_owner(name)))
 
 
 def preset(name: str, env: Env | str, steps: int | str | None = None) -> Algorithm:
     """The algorithm with its stored settings for this environment, or else ones for its spaces.
 
     If `steps` is given, every schedule is stretched to span the same share of that budget.
+
+    >>> pg.preset("ppo", "CartPole-v1").network.hidden
+    (32, 32)
     """
     env, plain = make(env), algorithm(name)
     table = _table(name, env)
     fields = {k: text.parsed(x) for k, x in table.items() if k not in ("steps", "origin")}
-    algo = plain.replace(**fields) if table else from_spaces(plain, env.spec)
+    algo = plain.replace(**unedited(plain, fields)) if table else from_spaces(plain, env.spec)
     written_for = table.get("steps", DEFAULT_STEPS)
     budget = written_for if steps is None else checks.budget("steps", steps)
     # The defaults of a user's class were written for a budget that we cannot know.
-    is_ours = type(plain).__module__.startswith("pgjax.")
-    return refitted(algo, written_for, budget) if is_ours else algo
+    fitted = refitted(algo, written_for, budget).fields()
+    return algo.replace(**unedited(plain, fitted)) if plain.presets or _is_ours(plain) else algo
+
+
+def _is_ours(value: object) -> bool:
+    return type(value).__module__.startswith("pgjax.")
+
+
+def _owner(name: str) -> str:
+    """The name under which the presets are stored. A fork has those of its original."""
+    name = lookup("algorithm", name, algorithm_names())
+    return getattr(registered(name)[0], "presets", None) or name
 
 
 def preset_steps(name: str, env: Env | str) -> int:
@@ -65,7 +78,11 @@ def provenance(algo: Algorithm, env: Env, steps: int | str | None = None) -> str
         return origin
     versions = preset(name, env, steps), preset(name, env)
     changed = min((_differing(algo, version) for version in versions), key=len)
-    if not changed and text.describe(env) == text.describe(_original(env.name)):
+    if (
+        not changed
+        and not algo.presets
+        and text.describe(env) == text.describe(_original(env.name))
+    ):
         return origin
     chosen = _differing(algorithm(name), versions[1])
     return f"{origin}, changed" if 2 * len(chosen & changed) <= len(chosen) else "untuned"
@@ -93,8 +110,8 @@ def _original(name: str) -> Env:
 
 def _table(name: str, env: Env) -> dict[str, Any]:
     """The stored preset. An environment that only shares a built-in's name has none."""
-    table = _read(lookup("algorithm", name, algorithm_names())).get(env.name)
-    if table is None or not type(env).__module__.startswith("pgjax."):
+    table = _read(_owner(name)).get(env.name)
+    if table is None or not _is_ours(env):
         return {}
     original = _original(env.name)
     if type(env) is not type(original):
@@ -102,5 +119,5 @@ def _table(name: str, env: Env) -> dict[str, Any]:
     if isinstance(env, FiniteMDP) and isinstance(original, FiniteMDP):
         return table if env.is_version_of(original) else {}
     # A wrapper may have flattened the images that the preset's network takes.
-    ranks = (len(x.spec.observation.shape) for x in (env, original))
+    ranks = (len(getattr(x.spec.observation, "shape", ())) for x in (env, original))
     return table if len(set(ranks)) == 1 else {}

@@ -3,8 +3,7 @@
 from typing import Any
 
 from pgjax.algorithms.base import Algorithm
-from pgjax.algorithms.visits import VisitSchedule
-from pgjax.core.schedules import Schedule
+from pgjax.core.schedules import Schedule, VisitSchedule
 
 # Waits that are counted in steps, and the largest share of a budget that each may take.
 _WAITS = {"learning_starts": 1 / 10, "target_update_period": 1 / 50}

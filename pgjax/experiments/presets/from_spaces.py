@@ -3,13 +3,16 @@
 `benchmarks/default_settings.py` checks that they learn. Rates are constant, as the budget is open.
 """
 
-from typing import Any
+from typing import Any, cast
 
+import jax
 import numpy as np
 
-from pgjax.algorithms.base import Algorithm
-from pgjax.algorithms.registry import algorithm, algorithm_names
-from pgjax.core.spec import Box, Spec
+from pgjax.algorithms.base import Algorithm, algorithm
+from pgjax.algorithms.registry import registered
+from pgjax.core import text
+from pgjax.core.spaces import Box, tree_of
+from pgjax.core.spec import Spec
 from pgjax.networks.torsos import CNN, MLP
 
 _SMALLEST_IMAGE = 5
@@ -29,39 +32,61 @@ _ALWAYS: dict[str, dict[str, Any]] = {
 }
 
 
+def original_of(algo: Algorithm) -> Algorithm | None:
+    """The built-in that a user's class was forked from, if it says so."""
+    return None if algo.presets is None else algorithm(algo.presets)
+
+
+def unedited(algo: Algorithm, values: dict[str, Any]) -> dict[str, Any]:
+    """Those `values` whose field has the default that pgjax gave it. A user's own is kept."""
+    ours = next(cls for cls in type(algo).__mro__ if cls.__module__.startswith("pgjax."))
+    inherited, own = (
+        cast(type[Algorithm], type(original_of(algo)) if algo.presets else ours).defaults(),
+        algo.defaults(),
+    )
+    same = {
+        k for k, x in inherited.items() if k in own and text.describe(own[k]) == text.describe(x)
+    }
+    return {field: value for field, value in values.items() if field in same}
+
+
 def from_spaces(plain: Algorithm, spec: Spec) -> Algorithm:
     """`plain` with settings that suit these spaces. Defaults that a user's class sets are kept."""
-    ours = next(cls for cls in type(plain).__mro__ if cls.__module__.startswith("pgjax."))
-    inherited, own = ours.defaults(), plain.defaults()  # type: ignore[attr-defined]
-    chosen = _by_family(plain)
+    chosen = _by_family(original_of(plain) or plain)
     fields = plain.fields() | chosen
-    if isinstance(spec.observation, Box):
-        chosen |= _for_observations(spec.observation, fields)
+    if not spec.is_tabular:
+        chosen |= _for_observations(spec, fields)
     if isinstance(spec.action, Box) and "clip_eps" in fields:
         chosen["entropy_coef"] = 0.0  # a Gaussian's entropy has no ceiling
     if isinstance(fields.get("learner"), Algorithm):
         chosen["learner"] = from_spaces(fields["learner"], spec)
-    kept = {field for field, value in inherited.items() if own.get(field) is value}
-    return plain.replace(**{field: value for field, value in chosen.items() if field in kept})
+    return plain.replace(**unedited(plain, chosen))
 
 
 def _by_family(plain: Algorithm) -> dict[str, Any]:
-    for cls in type(plain).__mro__:
-        for name in _ALWAYS.keys() & algorithm_names():
-            if type(algorithm(name)) is cls:
-                return dict(_ALWAYS[name])
-    return {}
+    families = {registered(name)[0]: values for name, values in _ALWAYS.items()}
+    return dict(next((families[cls] for cls in type(plain).__mro__ if cls in families), {}))
 
 
-def _for_observations(space: Box, fields: dict[str, Any]) -> dict[str, Any]:
+def _for_observations(spec: Spec, fields: dict[str, Any]) -> dict[str, Any]:
     network = fields.get("network")
     if not isinstance(network, MLP):
         return {}  # a linear learner's features are the user's to choose
-    if len(space.shape) not in (2, 3) or min(space.shape[:2]) < _SMALLEST_IMAGE:
-        return {"normalize_observations": not space.binary}
-    chosen: dict[str, Any] = {"normalize_observations": bool(np.abs(space.bounds).max() > 1)}
+    parts = [
+        x for x in jax.tree.leaves(spec.unmasked(tree_of(spec.observation))) if isinstance(x, Box)
+    ]
+    grids = [part for part in parts if len(part.shape) in (2, 3)]
+    if not grids or any(min(grid.shape[:2]) < _SMALLEST_IMAGE for grid in grids):
+        return {"normalize_observations": not all(x.binary or x.dtype == bool for x in parts)}
+    # A network scales images of bytes itself.
+    unscaled = (part for part in parts if part not in grids or part.dtype != np.uint8)
+    chosen: dict[str, Any] = {
+        "normalize_observations": any(np.abs(x.bounds).max() > 1 for x in unscaled)
+    }
     if "learner" not in fields:  # GAIL's own network sees one flat vector
-        chosen["network"] = _convolution(space.shape[:2], network.layer_norm)
+        chosen["network"] = _convolution(
+            min((x.shape[:2] for x in grids), key=min), network.layer_norm
+        )
     return chosen
 
 

@@ -1,0 +1,136 @@
+"""What a traced program reveals before it is compiled: its size, and the inputs it ignores."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.interpreters import partial_eval
+
+from pgjax.core.memory import tree_bytes
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Every equation, those inside loops, branches and calls included."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def replaced(jaxpr: Any, substitute: Callable[[Any], Any]) -> Any:
+    """The program with each equation swapped for the function `substitute(equation)`, if any."""
+
+    def inside(param: Any) -> Any:
+        if isinstance(param, core.Jaxpr):
+            return replaced(param, substitute)
+        if isinstance(param, core.ClosedJaxpr):
+            return param.replace(jaxpr=inside(param.jaxpr))
+        return tuple(map(inside, param)) if type(param) is tuple else param
+
+    def swapped(equation: Any) -> Any:
+        if function := substitute(equation):
+            (call,) = jax.make_jaxpr(jax.jit(function))(*(var.aval for var in equation.invars)).eqns
+            return call.replace(invars=equation.invars, outvars=equation.outvars)
+        return equation.replace(params={k: inside(x) for k, x in equation.params.items()})
+
+    if not any(map(substitute, equations(jaxpr))):
+        return jaxpr  # the same object, whose lowering JAX may have cached
+    return jaxpr.replace(eqns=list(map(swapped, jaxpr.eqns)))
+
+
+def multiplications(equation: Any) -> int:
+    """The multiply-adds in a matrix product."""
+    (contracted, _), _ = equation.params["dimension_numbers"]
+    depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+    return depth * equation.outvars[0].aval.size
+
+
+def largest_value_bytes(jaxpr: Any) -> int:
+    """The size of the largest array that the program computes."""
+    values = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
+    return max((tree_bytes(value) for value in values if hasattr(value, "shape")), default=0)
+
+
+def inputs_read(jaxpr: Any, wanted: Sequence[bool]) -> list[bool]:
+    """Which inputs can change the wanted outputs. Unlike `prune`, it sees into while loops."""
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    live = set(map(id, itertools.compress(jaxpr.outvars, wanted)))
+    for equation in reversed(jaxpr.eqns):
+        outputs = [id(var) in live for var in equation.outvars]
+        if any(outputs):
+            live.update(map(id, itertools.compress(equation.invars, _read_by(equation, outputs))))
+    return [id(var) in live for var in jaxpr.invars]
+
+
+def _read_by(equation: Any, wanted: list[bool]) -> list[bool]:
+    name, params = equation.primitive.name, equation.params
+    inner = list(core.jaxprs_in_params(params))
+    if name in _CALLS:
+        return inputs_read(inner[0], wanted)
+    if name == "optimization_barrier":
+        return wanted
+    if name == "cond":
+        return [True, *np.any([inputs_read(branch, wanted) for branch in inner], axis=0)]
+    if name == "while":
+        tested, first = inputs_read(params["cond_jaxpr"], [True]), params["cond_nconsts"]
+        wanted = list(np.logical_or(wanted, tested[first:]))
+        body = _read_by_loop(params["body_jaxpr"], wanted, params["body_nconsts"], len(wanted))
+        return tested[:first] + body
+    if name == "scan" and "ft_in" in params:  # jax 0.11
+        return _read_by_loop(inner[0], wanted, *map(len, params["ft_in"].unpack()[:2]))
+    if name == "scan":
+        return _read_by_loop(inner[0], wanted, params["num_consts"], params["num_carry"])
+    return [True] * len(equation.invars)
+
+
+def _read_by_loop(body: Any, wanted: list[bool], first: int, carried: int) -> list[bool]:
+    """What the body reads of its carry is wanted of the pass before, until nothing more is."""
+    while True:
+        read = inputs_read(body, wanted)
+        carry = list(np.logical_or(wanted[:carried], read[first : first + carried]))
+        if carry == wanted[:carried]:
+            return read[:first] + carry + read[first + carried :]
+        wanted = carry + wanted[carried:]
+
+
+def prune(jaxpr: Any, wanted: list[bool]) -> tuple[Any, list[bool]]:
+    """The program less what the wanted outputs plainly do not need, and the inputs it keeps."""
+    return partial_eval.dce_jaxpr(jaxpr, wanted)
+
+
+def as_function(jaxpr: Any) -> Callable[..., list[jax.Array]]:
+    """A jaxpr, closed or without constants, as a function of its flat inputs."""
+    if isinstance(jaxpr, core.ClosedJaxpr):
+        return core.jaxpr_as_fun(jaxpr)
+    return functools.partial(jax.core.eval_jaxpr, jaxpr, ())
+
+
+def without_closure(function: Callable[[T], U], example: T) -> tuple[Callable[..., U], list[Any]]:
+    """`function` as `f(constants, argument)`, and the values that it closed over."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(example)
+    jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
+
+    def explicit(constants: Sequence[jax.Array], argument: T) -> U:
+        outputs = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(argument))
+        return jax.tree.unflatten(structure, outputs)
+
+    return explicit, list(closed.consts)
+
+
+def with_explicit_inputs(closed: Any) -> tuple[Any, list[Any]]:
+    """A traced function of no arguments, as a program of the values that it really reads."""
+    jaxpr = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, closed.jaxpr))(
+        closed.consts
+    ).jaxpr
+    jaxpr, read = prune(jaxpr, [True] * len(jaxpr.outvars))
+    return jaxpr, [value for value, used in zip(closed.consts, read, strict=True) if used]

@@ -1,0 +1,17 @@
+from .continuous import StateActionNetwork as StateActionNetwork
+from .continuous import as_vector as as_vector
+from .continuous import vector_size as vector_size
+from .features import feature_count as feature_count
+from .features import feature_map as feature_map
+from .features import for_each as for_each
+from .heads import ActionValueNetwork as ActionValueNetwork
+from .heads import PolicyNetwork as PolicyNetwork
+from .heads import QNetwork as QNetwork
+from .linear import LinearValues as LinearValues
+from .modules import has_training_mode as has_training_mode
+from .modules import in_training as in_training
+from .network import Network as Network
+from .pair import ActorCritic as ActorCritic
+from .pair import one_pass as one_pass
+from .recurrent import Cell as Cell
+from .recurrent import Unrolled as Unrolled
