@@ -192,3 +192,10 @@ def test_a_label_is_matched_exactly_before_loosely():
     ]
     with pytest.raises(pg.InputError, match="could be 'Up' or 'up'"):
         results.find(x="UP")
+
+
+def test_the_report_does_not_credit_a_run_with_what_it_reached_before_it_failed():
+    store = GivenScores([[5, np.nan, np.nan]])
+    store.log["eval_return"][:, 0] = 5
+    speeds = Comparison(Results(store), {"e": (0, 5)}).speeds()
+    assert speeds["reached"].tolist() == [1] and speeds["median_steps"].isna().all()

@@ -88,3 +88,27 @@ def test_stratified_intervals_cover_the_truth():
 def test_bad_scores_are_refused(scores):
     with pytest.raises(pg.InputError, match="scores"):
         pg.statistics.aggregate(scores)
+
+
+def test_environments_are_matched_by_label():
+    chance, normalize = pg.statistics.probability_of_improvement, pg.statistics.normalize
+    first = pd.DataFrame({"a": [1.0, 2, 3], "b": [101.0, 102, 103]})
+    second, low = (first + 10)[["b", "a"]], pd.Series({"b": 100, "c": 7, "a": 0})
+    assert chance(first, second).value == 0
+    assert chance([first["a"], first["b"]], [second["b"], second["a"]]).value == 0
+    scaled = [normalize(x, low, (low + 20).sort_index()) for x in (first, second)]
+    assert scaled[1]["a"].tolist() == scaled[1]["b"].tolist() == [0.55, 0.6, 0.65]
+    assert normalize(first.iloc[0], low, low + 1).tolist() == [1, 1]
+    bounds = pd.Series({"a": 0, "b": 100}), pd.Series({"b": 101, "a": 1})
+    for unlabelled in (first.to_numpy(), pd.DataFrame(first.to_numpy())):
+        assert np.asarray(normalize(unlabelled, *bounds))[0].tolist() == [1, 1]
+    with pytest.raises(pg.InputError, match="labels"):
+        chance(first, second.rename(columns={"a": "z"}))
+    with pytest.raises(pg.InputError, match="labels"):
+        normalize(first, low.drop("a"), 1000)
+
+
+def test_a_run_that_fails_later_never_reaches_a_score():
+    curves = [[0, 9, -np.inf], [0, 9, np.nan], [0, np.inf, np.inf], [np.nan, 9, 0]]
+    reached = pg.statistics.steps_to_reach([1, 2, 3], curves, 5)
+    assert reached.tolist() == [np.inf, np.inf, np.inf, 2]

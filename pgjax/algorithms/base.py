@@ -237,7 +237,7 @@ class RolloutAlgorithm(Algorithm[State]):
 
 
 class EpisodeAlgorithm(Algorithm[State]):
-    """Collects one whole episode from each of `num_envs` environments, padded with `batch.valid`."""
+    """Collects a whole episode from each of `num_envs`, padded, with the mask `batch.valid`."""
 
     gamma: Fraction = 0.99
     """The discount γ."""

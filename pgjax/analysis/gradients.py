@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,11 +19,15 @@ from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import require_memory
+from pgjax.core.state import TrainState
 from pgjax.core.transition import Transition
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.gradients import policy_gradient
 from pgjax.experience.collectors import play_agent
 from pgjax.ops.scores import over_weights
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Estimator = Callable[[Any, Any, Transition], Any]
 """`(algo, state, episodes) -> ∇J`, shaped as the actor's parameters."""
@@ -110,7 +114,7 @@ class GradientDiagnostics:
         worst = np.max(np.abs(self.mean - self.exact) / np.maximum(errors, 1e-30))
         return float(np.minimum(1, 2 * size * stats.t.sf(worst, count - 1)))
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A matplotlib figure: the mean by coordinate, and the cloud of single estimates."""
         from pgjax.analysis.gradients_plot import plot_diagnostics
 
@@ -145,7 +149,7 @@ def _degrees(vectors: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def gradient_diagnostics(
     algo: Algorithm,
-    state: Any,
+    state: TrainState,
     env: Env,
     key: Key,
     samples: int = 1000,
@@ -185,7 +189,13 @@ def gradient_diagnostics(
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))
 def _draw(
-    algo: Algorithm, state: Any, env: Env, key: Key, samples: int, count: int, estimator: Estimator
+    algo: Algorithm,
+    state: TrainState,
+    env: Env,
+    key: Key,
+    samples: int,
+    count: int,
+    estimator: Estimator,
 ) -> tuple[jax.Array, jax.Array]:
     expected = ravel_pytree(over_weights(algo.policy, state)[1])[0].size
 

@@ -1,16 +1,17 @@
 """The figure of `GradientDiagnostics`."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
+from pgjax.analysis.gradients import GradientDiagnostics
 from pgjax.analysis.plots import COLOURS, panels
 
 _SHOWN_COORDINATES = 40
 _SHOWN_ESTIMATES = 2000
 
 
-def plot_diagnostics(found: Any) -> Any:
+def plot_diagnostics(found: GradientDiagnostics) -> Figure:
     """The mean estimate by coordinate, and single estimates in the plane that matters most."""
     figure, (by_coordinate, cloud) = panels(2)
     _coordinates(by_coordinate, found)
@@ -20,7 +21,7 @@ def plot_diagnostics(found: Any) -> Any:
     return figure
 
 
-def _coordinates(ax: Any, found: Any) -> None:
+def _coordinates(ax: Axes, found: GradientDiagnostics) -> None:
     reference = found.mean if found.exact is None else found.exact
     largest = np.argsort(-np.abs(reference))[:_SHOWN_COORDINATES]
     shown = largest[np.argsort(-reference[largest])]
@@ -37,7 +38,7 @@ def _coordinates(ax: Any, found: Any) -> None:
     ax.set(xlabel=f"Parameter{part}", ylabel="Gradient")
 
 
-def _cloud(ax: Any, found: Any) -> None:
+def _cloud(ax: Axes, found: GradientDiagnostics) -> None:
     reference, name = (found.mean, "mean") if found.exact is None else (found.exact, "exact")
     first = reference / max(np.linalg.norm(reference), 1e-300)
     estimates = found.estimates[:_SHOWN_ESTIMATES]

@@ -1,9 +1,12 @@
 """Values and policies drawn on a gridworld's map."""
 
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from pgjax.analysis.plots import panels, plain
 from pgjax.core.errors import InputError
@@ -16,8 +19,12 @@ _FLOOR = (".", "F", "#")
 
 
 def plot_grid(
-    mdp: FiniteMDP, values: Any = None, policy: Any = None, title: str | None = None, ax: Any = None
-) -> Any:
+    mdp: FiniteMDP,
+    values: ArrayLike | None = None,
+    policy: ArrayLike | None = None,
+    title: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
     """Colour each cell by `values [S]`, and draw `policy` as arrows; return the figure.
 
     `policy` is actions `[S]` or probabilities `[S, A]`, which set the arrows' lengths.
@@ -43,12 +50,17 @@ def plot_grid(
     if shown.count():
         image = ax.imshow(shown, cmap="viridis")
         ax.figure.colorbar(image, ax=ax, label="Value", shrink=0.8)
-        is_dark = (image.norm(shown) < 0.55).filled(False)
+        is_dark = (np.ma.asarray(image.norm(shown)) < 0.55).filled(False)
     ink = np.where(is_dark, "white", "black")
 
     is_small = max(height, width) <= _MOST_LABELLED_COLUMNS
     for (row, column), symbol in np.ndenumerate(symbols):
-        style = {"color": ink[row, column], "ha": "center", "va": "center", "size": "small"}
+        style: dict[str, Any] = {
+            "color": ink[row, column],
+            "ha": "center",
+            "va": "center",
+            "size": "small",
+        }
         if is_small and symbol not in _FLOOR:
             shift = 0 if is_over[row, column] else 0.34
             ax.text(column - shift, row - shift, plain(symbol), weight="bold", **style)
@@ -64,10 +76,10 @@ def plot_grid(
     if is_small:
         ax.hlines(np.arange(1, height) - 0.5, -0.5, width - 0.5, "0.6", lw=0.6)
         ax.vlines(np.arange(1, width) - 0.5, -0.5, height - 0.5, "0.6", lw=0.6)
-    return ax.figure
+    return cast(Figure, ax.figure)
 
 
-def _draw_arrows(ax: Any, layout: Layout, probs: np.ndarray, ink: np.ndarray) -> None:
+def _draw_arrows(ax: Axes, layout: Layout, probs: np.ndarray, ink: np.ndarray) -> None:
     row, column, action = np.nonzero(probs > 0.01)
     # The square root keeps the arrows of an even split visible.
     down, right = np.array(layout.moves)[action].T * 0.27 * np.sqrt(probs[row, column, action])

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from numpy.typing import ArrayLike
 
 from pgjax.analysis.statistics import CONFIDENCE, Estimate, iqm_by_row
 
@@ -41,12 +44,13 @@ class Panel(NamedTuple):
     title: str
     note: str
     lines: Sequence[Line]
+    clock: str = "Environment steps"
 
 
 class Edges:
     """Limits for an axis that show its finite values, so that infinite ones can lie on its edge."""
 
-    def __init__(self, *values: Any) -> None:
+    def __init__(self, *values: ArrayLike) -> None:
         every = np.concatenate([np.ravel(x) for x in values]).astype(float)
         finite = every[np.isfinite(every)]
         low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
@@ -59,11 +63,13 @@ class Edges:
             high + span * (0.15 if np.isposinf(every).any() else 0.05),
         )
 
-    def clip(self, values: Any) -> np.ndarray:
+    def clip(self, values: ArrayLike) -> np.ndarray:
         """The values, with the infinite ones on the edges."""
         return np.clip(np.asarray(values, float), *self.limits)
 
-    def mark(self, ax: Any, at: Any, values: Any, colour: str, upright: bool = True) -> None:
+    def mark(
+        self, ax: Axes, at: ArrayLike, values: ArrayLike, colour: str, upright: bool = True
+    ) -> None:
         """An arrowhead on the edge for each infinite value."""
         markers = "v^" if upright else "<>"
         for end, edge, marker in zip((-np.inf, np.inf), self.limits, markers, strict=True):
@@ -83,7 +89,7 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "ls": _DASHES[index // len(COLOURS) % 3]}
 
 
-def panels(count: int, size: tuple[float, float] = (6.0, 4.0)) -> tuple[Any, list[Any]]:
+def panels(count: int, size: tuple[float, float] = (6.0, 4.0)) -> tuple[Figure, list[Axes]]:
     """A figure with `count` axes, at most three in a row."""
     columns = min(count, 3)
     rows = math.ceil(count / columns)
@@ -97,23 +103,27 @@ def panels(count: int, size: tuple[float, float] = (6.0, 4.0)) -> tuple[Any, lis
     return figure, axes
 
 
-def band(ax: Any, x: Any, estimate: Any, index: int, label: str | None, **line: Any) -> None:
+def band(
+    ax: Axes, x: ArrayLike, estimate: Estimate, index: int, label: str | None, **line: Any
+) -> None:
     """A line with its interval shaded."""
     style = line_style(index)
     ax.plot(x, estimate.value, label=label and plain(label), **style, **line)
     ax.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.18, linewidth=0)
 
 
-def learning_curves(shown: Sequence[Panel], score: str) -> Any:
+def learning_curves(shown: Sequence[Panel], score: str) -> Figure:
     """The IQM over runs with its 95% interval. Where failed runs decide it, it lies on the edge."""
     labels = [[_label(line) for line in panel.lines] for panel in shown]
     most = max(sum(label.count("\n") + 1 for label in own) for own in labels)
     # A long legend would hide the curves, so it goes below them.
-    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)} if most > 3 else {}
+    below: dict[str, Any] = (
+        {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)} if most > 3 else {}
+    )
     figure, axes = panels(len(shown), (6.0, 4.0 + 0.19 * most * bool(below)))
     names = list(dict.fromkeys(line.name for panel in shown for line in panel.lines))
     is_unique = all(len({x.name for x in panel.lines}) == len(panel.lines) for panel in shown)
-    for ax, (title, note, lines), own in zip(axes, shown, labels, strict=True):
+    for ax, (title, note, lines, clock), own in zip(axes, shown, labels, strict=True):
         estimates = [iqm_by_row(line.curves.scores, line.curves.confidence) for line in lines]
         edges = Edges(*estimates)
         for place, (line, estimate, label) in enumerate(zip(lines, estimates, own, strict=True)):
@@ -123,12 +133,12 @@ def learning_curves(shown: Sequence[Panel], score: str) -> Any:
             marker = "o" if (~np.isnan(estimate.value)).sum() == 1 else None
             band(ax, steps, Estimate(*map(edges.clip, estimate)), index, label, marker=marker)
             edges.mark(ax, steps, estimate.value, line_style(index)["color"])
-        ax.set(title=plain(title), xlabel="Environment steps", xlim=(0, None), ylim=edges.limits)
+        ax.set(title=plain(title), xlabel=clock, xlim=(0, None), ylim=edges.limits)
         ax.set_ylabel(f"{plain(score)} (IQM, 95% interval){edges.key}")
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         if edges.is_empty:
             ax.set_yticks([])
-        heading = {"title": plain(note), "title_fontsize": "small"} if note else {}
+        heading: dict[str, Any] = {"title": plain(note), "title_fontsize": "small"} if note else {}
         ax.legend(frameon=False, fontsize="small", **heading, **below)
     return figure
 

@@ -2,16 +2,21 @@
 
 `scores` is an array `[runs]` or `[runs, environments]`, or a list with one array of runs for each
 environment, which may differ in length. Runs are resampled within their environment. A failed run
-scores −∞, or +∞ where lower is better.
+scores −∞, or +∞ where lower is better. Where two arguments both label their environments, as data
+frames and series do, these are matched by label.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import stats
 
-from pgjax.core.errors import InputError, lookup
+from pgjax.core.errors import InputError, lookup, quoted
+
+Scores = ArrayLike | Sequence[ArrayLike]
 
 CONFIDENCE = 0.95
 
@@ -50,14 +55,14 @@ _STATISTICS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def _numbers(name: str, values: Any) -> np.ndarray:
+def _numbers(name: str, values: object) -> np.ndarray:
     try:
         return np.asarray(values, float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
 
 
-def _by_environment(scores: Any) -> list[np.ndarray] | None:
+def _by_environment(scores: Scores) -> list[np.ndarray] | None:
     """The arrays of a list that has one for each environment; None for any other scores."""
     if not isinstance(scores, list | tuple):
         return None
@@ -74,7 +79,7 @@ def _by_environment(scores: Any) -> list[np.ndarray] | None:
     return strata
 
 
-def _strata(scores: Any) -> list[np.ndarray]:
+def _strata(scores: Scores) -> list[np.ndarray]:
     strata = _by_environment(scores) or list(np.atleast_2d(_numbers("scores", scores).T))
     if not strata or any(runs.ndim != 1 or not runs.size for runs in strata):
         raise InputError("scores must be [runs] or [runs, environments], and not empty")
@@ -84,6 +89,52 @@ def _strata(scores: Any) -> list[np.ndarray]:
             "scores hold NaN, or both infinities; give a failed run -inf, or inf if lower is better"
         )
     return strata
+
+
+def _labels(values: object) -> pd.Index | None:
+    """The labels along the last axis, if there are any."""
+    if isinstance(values, pd.DataFrame):
+        return values.columns
+    return values.index if isinstance(values, pd.Series) else None
+
+
+def _environments(scores: Scores) -> pd.Index | None:
+    """A data frame's columns, or the names in a list of series."""
+    if isinstance(scores, list | tuple):
+        names = pd.Index([getattr(runs, "name", None) for runs in scores])
+        return names if names.is_unique and names.notna().all() else None
+    return scores.columns if isinstance(scores, pd.DataFrame) else None
+
+
+def _is_numbering(labels: pd.Index) -> bool:
+    """Whether these are the labels that pandas makes up when it is given none."""
+    return labels.equals(pd.RangeIndex(len(labels)))
+
+
+def _order(name: str, labels: pd.Index | None, wanted: pd.Index | None) -> np.ndarray | None:
+    """Where each wanted label is among `labels`, or None if they go by position."""
+    if labels is None or wanted is None or labels.equals(wanted):
+        return None
+    if labels.is_unique and set(wanted) <= set(labels):
+        return labels.get_indexer(wanted)
+    if _is_numbering(labels) or _is_numbering(wanted):
+        return None
+    raise InputError(
+        f"{name} has the labels {quoted(list(labels))}, but needs each of {quoted(list(wanted))} "
+        "once; rename them, or give plain arrays to match by position"
+    )
+
+
+def _aligned(name: str, values: ArrayLike, wanted: pd.Index | None) -> np.ndarray:
+    array, order = _numbers(name, values), _order(name, _labels(values), wanted)
+    return array if order is None else array[..., order]
+
+
+def _laid_out_as(like: object, values: np.ndarray) -> Any:
+    """The values with the labels of `like`, which later calls need in order to match them."""
+    if isinstance(like, pd.DataFrame):
+        return pd.DataFrame(values, like.index, like.columns)
+    return pd.Series(values, like.index, name=like.name) if isinstance(like, pd.Series) else values
 
 
 def bootstrap(
@@ -121,7 +172,7 @@ def bootstrap(
     return Estimate(value, low, high)
 
 
-def aggregate(scores: Any, statistic: str = "iqm", confidence: float = CONFIDENCE) -> Estimate:
+def aggregate(scores: Scores, statistic: str = "iqm", confidence: float = CONFIDENCE) -> Estimate:
     """The "iqm", "mean" or "median" of the scores.
 
     The IQM is the mean of the middle half of all runs. Across environments, the mean and the
@@ -142,21 +193,32 @@ def iqm_by_row(scores: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
     return Estimate(*table)
 
 
-def normalize(scores: Any, low: Any, high: Any) -> Any:
+def normalize(scores: Any, low: ArrayLike, high: ArrayLike) -> Any:
     """(score − low) / (high − low), laid out as `scores`, with bounds for each environment."""
-    strata, low, high = _by_environment(scores), _numbers("low", low), _numbers("high", high)
+    strata = _by_environment(scores)
+    # Several bounds make the entries of a series environments; otherwise they are runs.
+    is_single = _numbers("low", low).size == _numbers("high", high).size == 1
+    named = _environments(scores) if strata or is_single else _labels(scores)
+    labelled = [x for x in (named, _labels(low), _labels(high)) if x is not None]
+    wanted = labelled[0] if labelled else None
+    if wanted is not None and _is_numbering(wanted):  # the bounds must still agree with each other
+        wanted = next((x for x in labelled if set(x) != set(wanted) and len(x) > 1), wanted)
+    low, high = _aligned("low", low, wanted), _aligned("high", high, wanted)
     array = np.empty(len(strata)) if strata else _numbers("scores", scores)
     if any(x.size > 1 and x.shape != array.shape[-1:] for x in (low, high)):
         raise InputError("low and high must each be a number, or one for each environment")
     if np.any(low == high) or not np.isfinite([*low.ravel(), *high.ravel()]).all():
         raise InputError("low and high are equal or not finite, so the scores have no scale")
     if not strata:
-        return (array - low) / (high - low)
+        return _laid_out_as(scores, (array - low) / (high - low))
     lows, highs = (np.broadcast_to(x.ravel(), len(strata)) for x in (low, high))
-    return [(runs - a) / (b - a) for runs, a, b in zip(strata, lows, highs, strict=True)]
+    scaled = [(runs - a) / (b - a) for runs, a, b in zip(strata, lows, highs, strict=True)]
+    return list(map(_laid_out_as, scores, scaled))
 
 
-def probability_of_improvement(first: Any, second: Any, confidence: float = CONFIDENCE) -> Estimate:
+def probability_of_improvement(
+    first: Scores, second: Scores, confidence: float = CONFIDENCE
+) -> Estimate:
     """The chance that a run of `first` beats one of `second`, averaged over the environments.
 
     Ties count a half, which makes it the Mann-Whitney statistic.
@@ -164,6 +226,12 @@ def probability_of_improvement(first: Any, second: Any, confidence: float = CONF
     xs, ys = _strata(first), _strata(second)
     if len(xs) != len(ys):
         raise InputError(f"the scores cover {len(xs)} and {len(ys)} environments; they must match")
+    names, wanted = _environments(second), _environments(first)
+    # The name of a series need not be that of an environment, so only equal names tell.
+    are_frames = isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame)
+    if are_frames or (names is not None and wanted is not None and set(names) == set(wanted)):
+        order = _order("second", names, wanted)
+        ys = ys if order is None else [ys[place] for place in order]
 
     def wins(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         n, m = x.shape[-1], y.shape[-1]
@@ -176,13 +244,28 @@ def probability_of_improvement(first: Any, second: Any, confidence: float = CONF
     return Estimate(*map(float, bootstrap(mean_wins, xs + ys, confidence)))
 
 
-def performance_profile(scores: Any, thresholds: Any, confidence: float = CONFIDENCE) -> Estimate:
+def performance_profile(
+    scores: Scores, thresholds: ArrayLike, confidence: float = CONFIDENCE
+) -> Estimate:
     """For each threshold, the share of runs above it, averaged over the environments."""
     levels = np.asarray(thresholds, float).reshape(-1, 1)
     above = [(runs > levels).astype(float) for runs in _strata(scores)]
     return bootstrap(_STATISTICS["mean"], above, confidence)
 
 
-def steps_to_reach(steps: Any, curves: Any, score: float) -> np.ndarray:
-    """The first step at which each of `curves [..., points]` is at least `score`, or infinity."""
-    return np.where(np.asarray(curves) >= score, np.asarray(steps, float), np.inf).min(-1)
+def steps_to_reach(steps: ArrayLike, curves: ArrayLike, score: float) -> np.ndarray:
+    """The first step at which each of `curves [..., points]` is at least `score`, or infinity.
+
+    A failed run, which has an infinite point or ends in NaN, never gets there.
+    """
+    values, times = _numbers("curves", curves), _numbers("steps", steps)
+    labels, wanted = _labels(steps), _labels(curves)
+    if labels is not None and wanted is not None and set(labels) == set(wanted):
+        times = _aligned("steps", steps, wanted)
+    try:
+        values, times = np.broadcast_arrays(np.atleast_1d(values), times)
+    except ValueError as error:
+        raise InputError(f"steps {times.shape} do not fit curves {values.shape}") from error
+    is_last = times == times.max(-1, keepdims=True)
+    failed = (np.isinf(values) | (np.isnan(values) & is_last)).any(-1, keepdims=True)
+    return np.where((values >= score) & ~failed, times, np.inf).min(-1)

@@ -31,6 +31,21 @@ The best setting is shown unless flags choose one by its grid values:
   pgjax watch runs/lr --learning-rate 3e-4 --seed 2"""
 
 
+class _Once(argparse.Action):
+    """Stores an option's value. argparse's own action lets a second one replace the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if option_string and getattr(namespace, self.dest) is not None:
+            parser.exit(2, f"pgjax: error: {option_string} is given twice; keep one\n")
+        setattr(namespace, self.dest, values)
+
+
 def _add_running(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="FOLDER", help="where to store, or resume (default: a new one in runs/)")
@@ -55,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        own.register("action", None, _Once)
         own.set_defaults(modules=[])
         if name not in ("report", "reproduce"):
             own.add_argument(

@@ -9,10 +9,11 @@ import matplotlib.pyplot as plt
 from pgjax import reproductions
 from pgjax.cli.tables import print_table
 from pgjax.core.errors import lookup
+from pgjax.reporting.outputs import OutputFolder
 from pgjax.reproductions.kit import Claim, Verdict
 
 
-def _rows(claim: Claim) -> list[tuple[str, ...]]:
+def _rows(claim: Claim) -> list[tuple[str, str, str, str, str]]:
     """The claim's row, and one for each of its controls."""
     is_hollow = claim.verdict is Verdict.HOLDS and not claim.holds
     verdict = "FAILS: a control does not fail" if is_hollow else claim.verdict
@@ -31,6 +32,7 @@ def run(options: argparse.Namespace) -> int:
     if "all" in chosen:
         chosen = [x for x in known if x in chosen or x not in reproductions.BY_NAME_ONLY]
     out, failed = Path(options.out or "runs/reproductions"), []
+    OutputFolder(out).require_free(f"{name}.png" for name in chosen)
     for name in chosen:
         begun = time.perf_counter()
         outcome = reproductions.reproduce(name, out)

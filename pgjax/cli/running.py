@@ -14,6 +14,7 @@ from pgjax.cli.tables import print_table
 from pgjax.core.errors import InputError
 from pgjax.experiments.results import Results
 from pgjax.experiments.sweep import sweep
+from pgjax.reporting.outputs import OutputFolder, rendered
 
 _MAX_ROWS = 40
 
@@ -79,8 +80,10 @@ def _show(results: Results, out: Path) -> None:
         if column in table and table[column].any():
             print(f"{table[column].sum()} runs {what}. They count as the worst, -inf.")
     if table["runs"].any():
-        results.plot().savefig(out / "curves.png")
-        print(f"Plot:    {out / 'curves.png'}")
+        folder = OutputFolder(out)
+        name = folder.free_name("curves", "png")
+        folder.write({name: rendered(results.plot(), "png")})
+        print(f"Plot:    {out / name}")
     print(f"Results: {out}")
 
 

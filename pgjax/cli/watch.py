@@ -1,6 +1,7 @@
 """`pgjax watch`."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 from pgjax.cli.flags import field_words
@@ -8,6 +9,7 @@ from pgjax.cli.running import given
 from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.experiments.results import load
+from pgjax.reporting.outputs import OutputFolder
 from pgjax.reporting.watch import watch
 
 
@@ -29,7 +31,14 @@ def run(options: argparse.Namespace) -> None:
     setting = matching[0]
     seed = None if options.seed is None else checks.count("seed", options.seed)
     algo, state = results.agent(seed, setting=setting)
-    out = Path(options.out or Path(options.folder) / "agent.gif")
-    env = results.configuration(setting)[1]
-    total = watch(algo, state, env, out, **given(options, "frames", "greedy"))
+    env, how = results.configuration(setting)[1], given(options, "frames", "greedy")
+    if options.out:
+        out = Path(options.out)
+        total = watch(algo, state, env, out, **how)
+    else:
+        folder = OutputFolder(Path(options.folder))
+        out = folder.path / folder.free_name("agent", "gif")
+        with tempfile.TemporaryDirectory() as scratch:
+            total = watch(algo, state, env, Path(scratch, out.name), **how)
+            folder.write({out.name: Path(scratch, out.name).read_bytes()})
     print(f"{results.name(setting)} on {envs[0]} earned {total:g}: {out}")

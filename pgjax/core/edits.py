@@ -19,24 +19,25 @@ from pgjax.core import sources
 
 _REMEMBERED = 1024
 
-_latest: dict[Any, str | None] = {}
+_latest: dict[object, str | None] = {}
 """The fingerprint that each class and static value had when it was last used."""
 _before_running: dict[str, str] = {}
-_in_use = contextvars.ContextVar[frozenset[Any]]("in_use", default=frozenset())
-_package: dict[str, list[Any]] = {}
+_in_use = contextvars.ContextVar[frozenset[object]]("in_use", default=frozenset())
+_package: dict[str, list[object]] = {}
 
 _trace_number = jax.make_user_context(0)
 _numbers = itertools.count(1)
 
 
-def traced_anew() -> Any:
+def traced_anew() -> contextlib.AbstractContextManager[None]:
     """A context in which no earlier trace is used, of any function."""
     return _trace_number(next(_numbers))
 
 
-def statics(tree: Any) -> list[Any]:
+def statics(tree: object) -> list[object]:
     """The classes and static values of a pytree: what its traces depend on besides its leaves."""
-    found, pending = [], [jax.tree.structure(tree)]
+    found: list[object] = []
+    pending: list[Any] = [jax.tree.structure(tree)]  # JAX's stubs lack its methods
     while pending:
         structure = pending.pop()
         pending += structure.children()
@@ -44,15 +45,17 @@ def statics(tree: Any) -> list[Any]:
     return found
 
 
-def _members(values: Any) -> Iterator[Any]:
+def _members(values: Iterable[object]) -> Iterator[object]:
     for value in values:
-        if type(value) in (tuple, list):
+        if type(value) is tuple or type(value) is list:
             yield from _members(value)
         elif not isinstance(value, str | int | float | None):
             yield value
 
 
-def fingerprint(value: Any, read: Callable[[Any], str | None] = sources.users_fingerprint) -> Any:
+def fingerprint(
+    value: object, read: Callable[[object], str | None] = sources.users_fingerprint
+) -> str | None:
     """`read(value)`, less the changes that the code has made to itself by running."""
     found = read(value)
     return found and _before_running.get(found, found)
@@ -60,7 +63,7 @@ def fingerprint(value: Any, read: Callable[[Any], str | None] = sources.users_fi
 
 @contextlib.contextmanager
 def running(
-    values: Iterable[Any], read: Callable[[Any], str | None] = sources.users_fingerprint
+    values: Iterable[object], read: Callable[[object], str | None] = sources.users_fingerprint
 ) -> Iterator[None]:
     """What the code changes in this context, such as a count of its calls, is not an edit."""
     known = [(value, found) for value in values if (found := fingerprint(value, read))]
@@ -75,7 +78,7 @@ def running(
 
 
 @contextlib.contextmanager
-def current(tree: Any, *functions: Any) -> Iterator[None]:
+def current(tree: object, *functions: object) -> Iterator[None]:
     """A context for tracing or running `tree` and `functions` as their code now stands."""
     values = dict.fromkeys(filter(_is_hashable, (*statics(tree), *filter(None, functions))))
     now = {x: found for x in values if x not in _in_use.get() and (found := fingerprint(x))}
@@ -92,7 +95,7 @@ def current(tree: Any, *functions: Any) -> Iterator[None]:
         _in_use.reset(token)
 
 
-def _is_hashable(value: Any) -> bool:
+def _is_hashable(value: object) -> bool:
     try:
         hash(value)
     except TypeError:

@@ -16,7 +16,11 @@ from pgjax.core.errors import InputError, match, quoted
 ENV = "env."
 
 _QUOTES_STRINGS = re.compile(r"""\s*[(\[]?\s*['"].*['"]\s*,?\s*[)\]]?\s*""", re.DOTALL)
-_CHECKS = {int: checks.whole(-checks.MAX_SIZE), float: checks.real, bool: checks.boolean}
+_CHECKS: dict[object, checks.Check] = {
+    int: checks.whole(-checks.MAX_SIZE),
+    float: checks.real,
+    bool: checks.boolean,
+}
 
 
 class Field(NamedTuple):
@@ -24,8 +28,8 @@ class Field(NamedTuple):
 
     path: str
     exists: bool = False
-    value: Any = None
-    hint: Any = None
+    value: object = None
+    hint: object = None
 
     @property
     def is_nested(self) -> bool:
@@ -33,7 +37,7 @@ class Field(NamedTuple):
         return dataclasses.is_dataclass(self.value)
 
     @property
-    def kind(self) -> Any:
+    def kind(self) -> object:
         """The one type that it holds, or None. Without a hint, that is the type of its value."""
         if self.hint is None:
             is_rows = isinstance(self.value, tuple) and set(map(type, self.value)) == {str}
@@ -41,7 +45,7 @@ class Field(NamedTuple):
         kinds = _alternatives(self.hint) - {types.NoneType}
         return kinds.pop() if len(kinds) == 1 else None
 
-    def read(self, typed: Any) -> Any:
+    def read(self, typed: object) -> Any:
         """The value that a flag's word or a TOML value stands for."""
         if self.kind is str:
             return self._text(typed)
@@ -55,7 +59,7 @@ class Field(NamedTuple):
             return _CHECKS[self.kind](self.path, value)  # its owner checks no such field
         return value
 
-    def _text(self, typed: Any) -> Any:
+    def _text(self, typed: object) -> object:
         if isinstance(typed, list) and self.hint is None:
             return tuple(typed)
         if not isinstance(typed, str):
@@ -66,18 +70,18 @@ class Field(NamedTuple):
         return text.parse(typed) if is_none or _QUOTES_STRINGS.fullmatch(typed) else typed
 
 
-def find(owner: Any, path: str) -> Field:
+def find(owner: object, path: str) -> Field:
     """The field at a dotted path. A name that the owner lacks is left for `replace` to judge."""
     field, names = Field("", True, owner), []
     for typed in path.split("."):
         values, hints = _fields_of(field.value)
         name = match("field", typed, values)
         names.append(typed.strip().replace("-", "_") if name is None else name)
-        field = Field("", name is not None, values.get(name), hints.get(name))
+        field = Field("") if name is None else Field("", True, values[name], hints.get(name))
     return field._replace(path=".".join(names))
 
 
-def find_in(algo: Any, env: Env | None, path: str) -> Field:
+def find_in(algo: object, env: Env | None, path: str) -> Field:
     """An algorithm's field or, after `env.`, an environment's parameter."""
     head, dot, rest = path.partition(".")
     if dot and match("field", head, ["env", *_fields_of(algo)[0]]) == "env":
@@ -91,7 +95,7 @@ def is_inside(path: str, outer: str) -> bool:
     return path.startswith(outer + ".")
 
 
-def _fields_of(owner: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
+def _fields_of(owner: object) -> tuple[Mapping[str, object], Mapping[str, object]]:
     if not dataclasses.is_dataclass(owner) or isinstance(owner, type):
         return {}, {}
     values = owner.parameters() if isinstance(owner, Env) else text.arguments(owner)
@@ -102,7 +106,7 @@ def _fields_of(owner: Any) -> tuple[Mapping[Any, Any], Mapping[Any, Any]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _hints(cls: type) -> dict[str, Any]:
+def _hints(cls: type) -> dict[str, object]:
     try:
         return typing.get_type_hints(cls, include_extras=True)
     except NameError:  # flax's own hints name types that it does not import
@@ -112,7 +116,7 @@ def _hints(cls: type) -> dict[str, Any]:
         }
 
 
-def _alternatives(hint: Any) -> set[Any]:
+def _alternatives(hint: object) -> set[object]:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         return _alternatives(parts[0])

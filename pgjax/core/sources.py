@@ -14,36 +14,55 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import inspect
+import marshal
 import numbers
 import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from pgjax.core import contents
+from pgjax.core.errors import InputError
 from pgjax.core.keys import is_key
 
-_MAX_VALUES = 1_000_000
+_Name = TypeVar("_Name")
+
+_MAX_OBJECTS = 5_000_000
+# A long list of these is hashed in one go.
+_SCALARS, _LONG = {type(None), bool, int, float, str}, 1000
 _PLAIN = (type(None), str, bytes, bytearray, range, numbers.Number, enum.Enum, os.PathLike)
 # Where JAX's and Python's own wrappers keep what they wrap.
 _WRAPPED = (
     *("__wrapped__", "__func__", "__self__", "fget", "func", "args", "keywords"),
     *("fun", "jvp", "fwd", "bwd", "callback_func"),
 )
+_CONTAINERS = (tuple, list, collections.deque, set, frozenset, dict, types.MappingProxyType)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+# Python's modules whose objects are the process's machinery, and differ in the next process.
+_MACHINERY = frozenset(
+    (
+        *("os", "posix", "nt", "sys", "subprocess", "tempfile", "logging", "warnings", "weakref"),
+        *("thread", "threading", "concurrent", "multiprocessing", "asyncio", "contextvars"),
+        *("socket", "ssl", "select", "selectors", "http", "urllib", "xmlrpc", "weakrefset"),
+        *("typing", "abc", "importlib", "frozen_importlib", "frozen_importlib_external"),
+        *("unittest", "contextlib", "ctypes"),
+    )
+)
 
 
-def fingerprint(value: Any, ours: bool = False) -> str:
+def fingerprint(value: object, ours: bool = False) -> str:
     """A hash of `value` and of what it refers to. `ours` adds pgjax's files that it calls."""
     return _Reading(value, ours).digest
 
 
-def users_fingerprint(value: Any) -> str | None:
+def users_fingerprint(value: object) -> str | None:
     """The same, or None if none of it is the user's code."""
     reading = _Reading(value, ours=False)
     return reading.digest if reading.found_code else None
@@ -87,25 +106,29 @@ def is_users_module(name: str) -> bool:
 class _Reading:
     """One pass over everything that can be reached from a value, in a fixed order."""
 
-    def __init__(self, root: Any, ours: bool) -> None:
+    def __init__(self, root: object, ours: bool, within: tuple[int, ...] = ()) -> None:
         self.found_code = False
-        self._ours = ours
+        self._ours, self._within = ours, within  # the ids of the sets that hold `root`
         hashed, pending = hashlib.sha256(), collections.deque([root])
-        places: dict[int, tuple[int, Any]] = {}  # holding each value keeps its id its own
-        for _ in range(_MAX_VALUES):
-            if not pending:
-                break
+        places: dict[int, tuple[int, object]] = {}  # holding each value keeps its id its own
+        objects = 0
+        while pending:
             value = pending.popleft()
             if isinstance(value, _PLAIN):
-                hashed.update(f"{value!r};".encode())
+                hashed.update(f"{_plain_text(value)};".encode())
             elif isinstance(value, jax.core.Tracer):
                 hashed.update(b"traced;")
-            elif isinstance(value, np.ndarray | np.generic | jax.Array):
+            elif isinstance(value, np.ndarray | np.generic | jax.Array) and _is_numbers(value):
                 is_gone = isinstance(value, jax.Array) and not is_key(value) and value.is_deleted()
                 hashed.update(b"deleted;" if is_gone else array_bytes(value))
             elif id(value) in places:
                 hashed.update(f"#{places[id(value)][0]};".encode())
             else:
+                if (objects := objects + 1) > _MAX_OBJECTS:
+                    raise InputError(
+                        f"your code can reach over {_MAX_OBJECTS:,} Python objects, too many to "
+                        "tell later whether one has changed; keep its data in NumPy arrays"
+                    )
                 # Whether two equal tuples are one object is the interpreter's whim.
                 if type(value) is not tuple:
                     places[id(value)] = len(places), value
@@ -114,45 +137,68 @@ class _Reading:
                 pending.extend(parts)
         self.digest = hashed.hexdigest()[:16]
 
-    def _parts(self, value: Any) -> Iterable[Any]:
+    def _parts(self, value: object) -> Iterable[object]:
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, types.ModuleType):
             return _items(_public(value)) if is_users_module(value.__name__) else [value.__name__]
-        if isinstance(value, set | frozenset):
-            return sorted(fingerprint(item, self._ours) for item in value)
+        if isinstance(value, np.ndarray | np.generic):
+            array = np.asarray(value)
+            values = array.tolist() if array.dtype.hasobject else array
+            return [str(array.dtype), array.shape, values, getattr(value, "mask", None)]
+        if not isinstance(value, _CONTAINERS):
+            return [type(value), *self._attributes(value)]
         own_type = [type(value)] if is_users_module(type(value).__module__) else []
-        if isinstance(value, tuple | list | collections.deque):
-            return [*own_type, *value]
-        if isinstance(value, dict | types.MappingProxyType):
-            return [*own_type, *_items(value)]
-        return [type(value), *self._attributes(value)]
+        # A container of another class may have attributes as well, or a default for missing keys.
+        extras = _items(vars(value)) if type(value).__dictoffset__ else []
+        if isinstance(value, collections.defaultdict):
+            extras.append(value.default_factory)
+        return [*own_type, *self._members(value), *extras]
 
-    def _attributes(self, value: Any) -> Iterator[Any]:
+    def _members(self, container: Iterable[object]) -> list[object]:
+        if isinstance(container, set | frozenset):
+            if id(container) in self._within:
+                return []
+            within = *self._within, id(container)
+            readings = [_Reading(item, self._ours, within) for item in container]
+            self.found_code |= any(reading.found_code for reading in readings)
+            return [*sorted(reading.digest for reading in readings)]
+        members = _items(container) if isinstance(container, Mapping) else list(container)
+        if len(members) > _LONG and _SCALARS.issuperset(map(type, members)):
+            # Later versions of the format also record which equal values are one object.
+            return [hashlib.sha256(marshal.dumps(members, 2)).digest()]
+        return members
+
+    def _attributes(self, value: object) -> Iterator[object]:
         package = str(type(value).__module__).partition(".")[0]
-        is_wrapper = package in ("jax", "jaxlib") or package in sys.stdlib_module_names
-        if is_wrapper and not isinstance(value, _NAMESPACES):
-            name = getattr(value, "__name__", None)
-            yield str(value) if isinstance(value, np.dtype) else name
-            yield from (getattr(value, name, None) for name in _WRAPPED)
+        is_jax = package in ("jax", "jaxlib")
+        if (is_jax or package in sys.stdlib_module_names) and not isinstance(value, _NAMESPACES):
+            # An object that makes up attributes, as a mock does, would lead on for ever.
+            wrapper = None if package == "unittest" else value
+            known = [getattr(wrapper, name, None) for name in ("__name__", *_WRAPPED)]
+            yield from known
+            is_code = any(part is not None for part in known) and not inspect.isgenerator(value)
+            if is_code or inspect.isdatadescriptor(value) or _is_shared_generator(value):
+                return
+            if is_jax:  # such as a sparse array
+                yield from (leaf for leaf in jax.tree.leaves(value) if leaf is not value)
+            elif package.lstrip("_") not in _MACHINERY:
+                yield from (*_own_attributes(value), *contents.of_native(value))
+            elif package == "ctypes":  # its arrays are data, but its libraries hold addresses
+                yield from contents.of_native(value)
         elif isinstance(value, np.dtype | np.ufunc):
             yield str(value)
         elif dataclasses.is_dataclass(value) and hasattr(value, "scope"):  # a flax module
             fields = (field.name for field in dataclasses.fields(value) if field.name != "parent")
             yield from _items({name: vars(value).get(name) for name in fields})
-        else:
-            slots = (
-                name
-                for base in type(value).__mro__
-                for name, member in vars(base).items()
-                if isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
-            )
-            yield from _items({name: getattr(value, name, None) for name in slots})
-            yield from _items(getattr(value, "__dict__", {}))
+        elif (table := contents.of_pandas(value)) is not None:
+            yield from table
+        elif not _is_shared_generator(value):
+            yield from (*_own_attributes(value), *contents.of_native(value))
 
-    def _class(self, cls: type) -> Iterator[Any]:
+    def _class(self, cls: type) -> Iterator[object]:
         if not is_users_module(cls.__module__):
             yield cls.__qualname__
             return
@@ -166,7 +212,7 @@ class _Reading:
             }
         )
 
-    def _function(self, function: types.FunctionType) -> Iterator[Any]:
+    def _function(self, function: types.FunctionType) -> Iterator[object]:
         cells = []
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # not yet assigned
@@ -184,7 +230,7 @@ class _Reading:
         for value in (*cells, *named, *filter(None, map(_users_import, imports))):
             yield from self._named_in(value, names, set())
 
-    def _named_in(self, value: Any, names: tuple[str, ...], seen: set[str]) -> Iterator[Any]:
+    def _named_in(self, value: object, names: tuple[str, ...], seen: set[str]) -> Iterator[object]:
         """The value or, of a module, only the attributes that the code mentions."""
         if not isinstance(value, types.ModuleType):
             yield value
@@ -197,11 +243,38 @@ class _Reading:
                     yield from self._named_in(getattr(value, name), names, seen)
 
 
-def _items(mapping: Any) -> list[Any]:
+def _plain_text(value: object) -> str:
+    is_huge = type(value) is int and value.bit_length() > 2000  # `repr` may refuse it
+    return f"{value:x}" if is_huge else repr(value)
+
+
+def _is_numbers(array: np.ndarray | np.generic | jax.Array) -> bool:
+    """Whether an array's bytes say all about it."""
+    return isinstance(array, jax.Array) or not (array.dtype.hasobject or hasattr(array, "mask"))
+
+
+def _is_shared_generator(value: object) -> bool:
+    """Whether it is behind `random.random` or `np.random.random`: each process seeds its own."""
+    shared = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
+    return any(value is getattr(sys.modules.get(module), name, None) for module, name in shared)
+
+
+def _own_attributes(value: object) -> list[object]:
+    slots = (
+        name
+        for base in type(value).__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
+    )
+    in_slots = _items({name: getattr(value, name, None) for name in slots})
+    return in_slots + _items(getattr(value, "__dict__", {}))
+
+
+def _items(mapping: Mapping[_Name, object]) -> list[object]:
     return [part for item in list(mapping.items()) for part in item]
 
 
-def _public(module: types.ModuleType) -> dict[str, Any]:
+def _public(module: types.ModuleType) -> dict[str, object]:
     return {name: value for name, value in vars(module).items() if not name.startswith("_")}
 
 

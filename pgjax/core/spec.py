@@ -57,7 +57,8 @@ class Spec:
             )
         if not isinstance(self.action, Leaf):
             raise InputError(
-                f"the action space must be pg.Discrete, pg.MultiDiscrete or pg.Box, not {self.action!r}"
+                f"the action space must be pg.Discrete, pg.MultiDiscrete or pg.Box, "
+                f"not {self.action!r}"
             )
         if isinstance(self.action, Box) and self.action.dtype != np.float32:
             raise InputError(
@@ -124,7 +125,7 @@ class Spec:
         if isinstance(self.action, MultiDiscrete) and self.action.n > _MOST_COMBINATIONS:
             raise InputError(
                 f"{self.action} has too many combinations to list, as the limit is "
-                f"{_MOST_COMBINATIONS:,}; use a policy-gradient method, which treats each choice apart"
+                f"{_MOST_COMBINATIONS:,}; use a policy-gradient method, which takes each apart"
             )
         return self.choices.n
 

@@ -40,10 +40,10 @@ def arguments(instance: Any) -> dict[str, Any]:
     return {name: getattr(instance, name) for name in names}
 
 
-def describe(value: Any, arrays: dict[str, np.ndarray] | None = None) -> str:
+def describe(value: object, arrays: dict[str, np.ndarray] | None = None) -> str:
     """Write a value as text that `parse` reads. Arrays go into `arrays`, under a content hash."""
 
-    def call(name: str, values: Mapping[str, Any]) -> str:
+    def call(name: str, values: Mapping[str, object]) -> str:
         return f"{name}({', '.join(f'{k}={describe(v, arrays)}' for k, v in values.items())})"
 
     if isinstance(value, jax.core.Tracer):
@@ -60,7 +60,7 @@ def describe(value: Any, arrays: dict[str, np.ndarray] | None = None) -> str:
         return repr(value.name)
     if value is None or isinstance(value, bool | int | float | str):
         return repr(value)
-    if type(value) in (tuple, list):
+    if type(value) is tuple or type(value) is list:
         items = [describe(item, arrays) for item in value]
         return f"({', '.join(items)}{',' * (len(items) == 1)})"
     if type(value) is dict and all(isinstance(key, str) for key in value):
@@ -71,12 +71,12 @@ def describe(value: Any, arrays: dict[str, np.ndarray] | None = None) -> str:
         return call(*value.as_call())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return call(constructors.name_of(type(value)), arguments(value))
-    if constructors.is_registered(value):
+    if callable(value) and constructors.is_registered(value):
         return f"function({constructors.name_of(value)!r})"
     return f"opaque({getattr(value, '__qualname__', type(value).__name__)!r})"
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     """A description for people, which leaves out the arguments that have their default value."""
     if callable(value) and hasattr(value, "__qualname__"):
         return value.__qualname__.replace(".<locals>", "")
@@ -124,7 +124,7 @@ def parse(source: str, arrays: Callable[[str], np.ndarray] | None = None) -> Any
     return source
 
 
-def parsed(value: Any) -> Any:
+def parsed(value: object) -> Any:
     """A value from a TOML file: text is read, and arrays become tuples."""
     if isinstance(value, list):
         return tuple(map(parsed, value))
@@ -174,7 +174,7 @@ class _Reader:
             f"cannot read {quoted(self._spelling(node))}: only plain values are allowed"
         )
 
-    def _call(self, node: ast.Call) -> Any:
+    def _call(self, node: ast.Call) -> object:
         name = self._spelling(node.func)
         match name, node.args, node.keywords:
             case "array", [ast.Constant(value=str(key))], [] if self._arrays:

@@ -1,7 +1,6 @@
 """Gridworlds drawn as text."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.layout import COMPASS, Layout
 
 _REWARDS = {"G": 1.0, "X": -1.0, "C": -100.0}
+_EXITS = "GXH"
 
 
 def read_map(text: str | Sequence[str], symbols: str) -> list[str]:
@@ -43,7 +43,7 @@ def _is_symbol(value: object) -> bool:
     return isinstance(value, str) and len(value) == 1 and value.isprintable() and value != " "
 
 
-def _rewards(rewards: Any) -> dict[str, float]:
+def _rewards(rewards: Mapping[str, float] | None) -> dict[str, float]:
     wanted = "rewards must map single symbols to numbers"
     try:
         given = dict(() if rewards is None else rewards)
@@ -54,13 +54,30 @@ def _rewards(rewards: Any) -> dict[str, float]:
     return {key: checks.finite(f"the reward of {key}", value) for key, value in given.items()}
 
 
+def _check_symbols(present: set[str], rewards: Iterable[str], exits: Iterable[str]) -> None:
+    """Refuse a reward or an exit that would have no effect, as it is most likely a typo."""
+    # The usual exits need not all be there, also when others are added to them.
+    chosen = set(exits) - set(_EXITS) if set(exits) >= set(_EXITS) else set(exits)
+    for name, symbols in (("rewards", set(rewards)), ("exits", chosen)):
+        if "#" in symbols:
+            raise InputError(f"{name} has '#', but a wall is never entered; leave it out")
+        for symbol in sorted(symbols - present):
+            if symbol.swapcase() in present - symbols:
+                raise InputError(f"{name} has {symbol!r}, but the map has {symbol.swapcase()!r}")
+    # One table of rewards may serve several maps, as in a grid over them, so only exits must exist.
+    if absent := chosen - present:
+        raise InputError(f"exits has {min(absent)!r}, but the map has no such cell; leave it out")
+    if "S" in chosen:
+        raise InputError("exits has 'S', so every episode would be over before it began")
+
+
 def gridworld(
     text: str | Sequence[str],
     rewards: Mapping[str, float] | None = None,
     *,
     step_reward: float = 0.0,
     slip: float = 0.0,
-    exits: str = "GXH",
+    exits: str = _EXITS,
     pay_on: str = "entering",
     max_steps: int = 1000,
     name: str = "gridworld",
@@ -82,10 +99,7 @@ def gridworld(
     if not isinstance(exits, str | list | tuple) or not all(map(_is_symbol, exits)):
         raise InputError(f'exits must be symbols in a row, such as "GXH", not {quoted(exits)}')
     layout = Layout(read_map(text, "".join([".FS#H", *exits, *pay])))
-    present = set().union(*layout.rows)
-    for symbol in given.keys() - present:
-        if symbol.swapcase() in present - given.keys():
-            raise InputError(f"rewards has {symbol!r}, but the map has {symbol.swapcase()!r}")
+    _check_symbols(set().union(*layout.rows), given, exits)
     cells = np.array(list("".join(layout.rows)))
     tables.require_table("the gridworld", len(cells), 4, 3)
     is_exit = np.isin(cells, list(exits))
@@ -100,7 +114,7 @@ def gridworld(
     entered[is_exit] = np.flatnonzero(is_exit)[:, None, None]
     paid = np.arange(len(cells))[:, None, None] if on_leaving else entered
     symbols = cells[np.where(is_cliff[entered], entered, paid)]
-    payoffs: Any = step_reward * ~np.isin(symbols, list(pay))
+    payoffs: np.ndarray = step_reward * ~np.isin(symbols, list(pay))
     for symbol, reward in pay.items():
         payoffs = payoffs + reward * (symbols == symbol)
     successors = np.where(is_cliff[entered], start.argmax(), entered)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -18,27 +19,27 @@ from pgjax.envs.gymnax_objects import built_in_id, name_of
 LIMIT = "max_steps_in_episode"
 
 
-def fields(params: Any) -> dict[str, Any]:
+def fields(params: object) -> dict[str, Any]:
     """The fields of a dataclass or a named tuple."""
     if dataclasses.is_dataclass(params) and not isinstance(params, type):
         return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
     return params._asdict() if isinstance(params, tuple) and hasattr(params, "_asdict") else {}
 
 
-def replaced(params: Any, values: Mapping[str, Any]) -> Any:
+def replaced(params: Any, values: Mapping[str, object]) -> Any:
     if not values:
         return params
     is_tuple = isinstance(params, tuple)
     return params._replace(**values) if is_tuple else dataclasses.replace(params, **values)
 
 
-def differences(params: Any, base: Any) -> dict[str, Any]:
+def differences(params: object, base: object) -> dict[str, object]:
     """The fields of `params` that are not known to equal those of `base`."""
     before = fields(base)
     return {k: v for k, v in fields(params).items() if k not in before or not _equal(v, before[k])}
 
 
-def _equal(one: Any, other: Any) -> bool:
+def _equal(one: object, other: object) -> bool:
     if is_traced((one, other)):
         return one is other
     mine: Any = jax.tree.flatten(one)
@@ -46,14 +47,14 @@ def _equal(one: Any, other: Any) -> bool:
     return mine[1] == theirs[1] and all(map(np.array_equal, mine[0], theirs[0]))
 
 
-def stated(env: Any, params: Any, defaults: Any) -> dict[str, Any]:
+def stated(env: Any, params: object, defaults: object) -> dict[str, object]:
     """The keywords that turn `defaults` into `params`."""
     changes = differences(params, env.default_params) | differences(params, defaults)
     pinned = differences(params, replaced(params, mends.derived_params(env, params)))
     return {k: v for k, v in fields(params).items() if k in changes or k in pinned}
 
 
-def adopted(env: Any, base: Any, params: Any) -> Any:
+def adopted(env: object, base: object, params: object) -> object:
     """`params`, as if each value in which it differs from `base` had been given as a keyword."""
     if type(params) is not type(base):
         if built_in_id(env) and not isinstance(params, type(base)):
@@ -67,15 +68,17 @@ def adopted(env: Any, base: Any, params: Any) -> Any:
     return _with_derived(env, base, replaced(params, _checked(env, base, known, ())), ())
 
 
-def changed(env: Any, params: Any, changes: Mapping[str, Any], options: Iterable[str]) -> Any:
+def changed(
+    env: object, params: object, changes: Mapping[str, object], options: Iterable[str]
+) -> object:
     """`params` with these keywords. `options` are the other names that could have been meant."""
     checked = _checked(env, params, changes, options)
     return _with_derived(env, params, replaced(params, checked), checked) if checked else params
 
 
 def _checked(
-    env: Any, params: Any, changes: Mapping[str, Any], options: Iterable[str]
-) -> dict[str, Any]:
+    env: object, params: object, changes: Mapping[str, Any], options: Iterable[str]
+) -> dict[str, object]:
     name, built_in, before = name_of(env), built_in_id(env), fields(params)
     checked = {}
     for given, value in changes.items():
@@ -88,14 +91,14 @@ def _checked(
     return checked
 
 
-def _with_derived(env: Any, before: Any, after: Any, given: Iterable[str]) -> Any:
+def _with_derived(env: object, before: object, after: object, given: Iterable[str]) -> object:
     """A derived field follows its sources, unless the user has set it, now or earlier."""
     old, derived = mends.derived_params(env, before), {}
     for field, new in mends.derived_params(env, after).items():
         was, now = getattr(before, field), getattr(after, field)
         if field in given or _equal(new, old[field]):
             continue
-        xp: Any = jnp if is_traced((was, now, old[field])) else np
+        xp: ModuleType = jnp if is_traced((was, now, old[field])) else np
         follows = xp.isclose(was, old[field], 1e-6, 0) & xp.isclose(now, was, 1e-6, 0)
         derived[field] = (
             jnp.where(follows, new, now) if xp is jnp else new if follows.all() else now
@@ -103,7 +106,7 @@ def _with_derived(env: Any, before: Any, after: Any, given: Iterable[str]) -> An
     return replaced(after, derived)
 
 
-def _like(name: str, default: Any, value: Any) -> Any:
+def _like(name: str, default: object, value: Any) -> object:
     """Check a parameter's new value, and give it the type of its default."""
     if name == LIMIT:
         return (float if isinstance(default, float) else int)(checks.size(name, value))

@@ -121,7 +121,7 @@ def shaped(value: Tree, shape: tuple[int, ...], what: str, wanted: str) -> jax.A
 
 
 def assembled(arrays: list[jax.Array], parts: Parts, flat: bool) -> Obs:
-    """The observation that learners see. If `flat`, parts make one vector, discrete ones one-hot."""
+    """The observation that learners see. If `flat`, it is one vector, discrete parts one-hot."""
     kinds = [_in_floats(space) if flat else space for _, space in parts]
     arrays = [x.astype(space.dtype) for x, space in zip(arrays, kinds, strict=True)]
     if not parts[0][0]:

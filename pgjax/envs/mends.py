@@ -1,6 +1,6 @@
 """Repairs to the gymnax 1.1 environments that give wrong results."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,10 @@ from gymnax.environments.misc import pong, reacher, rooms
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.envs.gymnax_objects import ancestor_id, copied, layers
+
+State = TypeVar("State")
+Outcome = tuple[jax.Array, State, jax.Array, jax.Array, dict[str, jax.Array]]
+"""The observation, the state, the reward, whether the episode is over, and the info."""
 
 # Parameters that the environment accepts and never reads.
 UNREAD_PARAMS: dict[str | None, tuple[str, ...]] = {
@@ -38,7 +42,7 @@ BINARY = tuple(
 WRONG_BOUNDS = ("GaussianBandit-misc", "MemoryChain-bsuite", "MetaMaze-misc")
 
 
-def derived_params(env: Any, params: Any) -> dict[str, Any]:
+def derived_params(env: object, params: object) -> dict[str, float]:
     """The values of the parameters that follow from others."""
     if ancestor_id(env) != "CartPole-v1" or not isinstance(params, cartpole.EnvParams):
         return {}
@@ -51,7 +55,13 @@ def derived_params(env: Any, params: Any) -> dict[str, Any]:
 class _MountainCarContinuous(continuous_mountain_car.ContinuousMountainCar):
     """The car stops at the left wall; gymnax stops it at the goal instead."""
 
-    def step_env(self, key: Key, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+    def step_env(
+        self,
+        key: Key,
+        state: continuous_mountain_car.EnvState,
+        action: jax.Array,
+        params: continuous_mountain_car.EnvParams,
+    ) -> Outcome[continuous_mountain_car.EnvState]:
         force = jnp.reshape(action, ())
         push = params.power * force - params.gravity * jnp.cos(3 * state.position)
         velocity = jnp.clip(state.velocity + push, -params.max_speed, params.max_speed)
@@ -65,7 +75,9 @@ class _MountainCarContinuous(continuous_mountain_car.ContinuousMountainCar):
 class _Asterix(asterix.MinAsterix):
     """New entities take a free row; gymnax sometimes overwrites a live one."""
 
-    def step_env(self, key: Key, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+    def step_env(
+        self, key: Key, state: asterix.EnvState, action: jax.Array, params: asterix.EnvParams
+    ) -> Outcome[asterix.EnvState]:
         draws = jax.random.uniform(key, (10,))
         free = state.entities[:, 4] == 0
         row = jnp.argmax(jnp.where(free, draws[:8], -1))
@@ -87,7 +99,9 @@ class _Asterix(asterix.MinAsterix):
 class _Pong(pong.Pong):
     """The ball bounces at row 0; in gymnax it leaves the field."""
 
-    def step_env(self, key: Key, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+    def step_env(
+        self, key: Key, state: pong.EnvState, action: jax.Array, params: pong.EnvParams
+    ) -> Outcome[pong.EnvState]:
         position, velocity = state.ball_position, state.ball_velocity
         # Moving the ball's mirror image is the same as moving the ball and then reflecting it.
         mirror = jnp.array([jnp.where(position[0] + velocity[0] < 0, -1, 1), 1])
@@ -100,7 +114,7 @@ class _Pong(pong.Pong):
 class _SimpleBandit(bandit.SimpleBandit):
     """The arms stay in place; gymnax reshuffles them after each pull, so nothing can be learnt."""
 
-    def reset_env(self, key: Key, params: Any) -> tuple[Any, Any]:
+    def reset_env(self, key: Key, params: bandit.EnvParams) -> tuple[jax.Array, bandit.EnvState]:
         with jax.ensure_compile_time_eval():
             return super().reset_env(jax.random.key(0), params)
 
@@ -108,7 +122,7 @@ class _SimpleBandit(bandit.SimpleBandit):
 class _MNISTBandit(mnist.MNISTBandit):
     """Pixels run from 0 to 1; gymnax reads the bright ones as negative."""
 
-    def reset_env(self, key: Key, params: Any) -> tuple[Any, Any]:
+    def reset_env(self, key: Key, params: mnist.EnvParams) -> tuple[jax.Array, mnist.EnvState]:
         obs, state = super().reset_env(key, params)
         return jnp.where(obs < 0, obs + 256 / 255, obs), state
 
@@ -116,7 +130,9 @@ class _MNISTBandit(mnist.MNISTBandit):
 class _FourRooms(rooms.FourRooms):
     """The image shows the agent where it is; gymnax swaps its row and column."""
 
-    def get_obs(self, state: Any, params: Any = None, key: Any = None) -> jax.Array:
+    def get_obs(
+        self, state: rooms.EnvState, params: rooms.EnvParams | None = None, key: Key | None = None
+    ) -> jax.Array:
         if self.use_visual_obs:
             state = state.replace(pos=state.pos[::-1])
         return super().get_obs(state, params, key)
@@ -128,7 +144,7 @@ _MENDED = {
 }
 
 
-def mend(env: Any) -> Any:
+def mend(env: object) -> Any:
     """A copy of the environment, repaired inside any wrappers."""
     inner = layers(env)[-1]
     if type(inner) is reacher.Reacher and inner.num_joints != 2:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
@@ -60,7 +60,7 @@ def problem_names() -> list[str]:
     return sorted(_PROBLEMS)
 
 
-def build(name: str, /, **changes: Any) -> Env:
+def build(name: str, /, **changes: object) -> Env:
     """The problem of this name, with these options changed. Every problem has `max_steps`."""
     builder = _PROBLEMS[lookup("problem", name, _PROBLEMS)]
     options = {p.name: p.default for p in inspect.signature(builder).parameters.values()}

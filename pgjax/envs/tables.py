@@ -4,15 +4,21 @@ Concrete arrays are kept as NumPy float64. Of traced ones, only the shapes can b
 """
 
 import math
+from types import ModuleType
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pgjax.core.env import is_traced
-from pgjax.ops.host import on_host
 from pgjax.core.errors import InputError
 from pgjax.core.memory import require_memory
+from pgjax.ops.host import on_host
+
+Array = np.ndarray | jax.Array
+"""NumPy's where the values are known, and JAX's where they are traced."""
 
 # Probabilities written in float32, or to six decimals, must pass.
 _SUM_TOLERANCE = 1e-5
@@ -56,7 +62,7 @@ def numbers(name: str, value: Any, *shapes: tuple[int, ...]) -> Any:
     return array
 
 
-def distributions(name: str, rows: Any, ignored: Any = False) -> Any:
+def distributions(name: str, rows: Any, ignored: ArrayLike = False) -> Any:
     """`rows [..., N]`, each summing to exactly 1. Rows marked `ignored` become uniform."""
     if is_traced(rows):
         return rows
@@ -76,7 +82,9 @@ def indices(name: str, array: Any, count: int) -> Any:
     return array.astype(np.int32)
 
 
-def branches(transitions: Any, rewards: Any, successors: Any, terminal: Any) -> dict[str, Any]:
+def branches(
+    transitions: ArrayLike, rewards: ArrayLike, successors: Any, terminal: Any
+) -> dict[str, Any]:
     """The tables `[S, A, K]` of each action's K branches, and `terminal [S]`."""
     probs = numbers("transitions", transitions)
     is_square = probs.ndim == 3 and probs.shape[0] == probs.shape[2]
@@ -93,8 +101,8 @@ def branches(transitions: Any, rewards: Any, successors: Any, terminal: Any) -> 
     terminal = np.zeros(states) if terminal is None else terminal
     terminal = indices("terminal", numbers("terminal", terminal, (states,)), 2).astype(bool)
 
-    structure: Any = jnp if is_traced((probs, successors, terminal)) else np
-    xp: Any = jnp if is_traced(rewards) else structure
+    structure: ModuleType = jnp if is_traced((probs, successors, terminal)) else np
+    xp: ModuleType = jnp if is_traced(rewards) else structure
     over = terminal[:, None, None]
     if structure is np:
         probs = distributions("transitions", probs, terminal[:, None])
@@ -118,7 +126,7 @@ def branches(transitions: Any, rewards: Any, successors: Any, terminal: Any) -> 
     }
 
 
-def alias_table(start: Any) -> tuple[Any, Any]:
+def alias_table(start: Array) -> tuple[Array, Array]:
     """Walker's alias method: pick one of N slots, then its first state with chance `shares`.
 
     Returns `states [N, 2]` and `shares [N]`. N counts the possible states, where that is known.

@@ -33,7 +33,7 @@ def arguments(env: Any) -> dict[str, Any]:
         _check_table(inner, states, actions)
     width = max(len(inner.P[s][a]) for s, a in np.ndindex(states, actions))
     # The last state is a spare ending, for tables that need one.
-    table: Any = np.zeros((states + 1, actions, width, 4))
+    table: np.ndarray = np.zeros((states + 1, actions, width, 4))
     for s, a in np.ndindex(states, actions):
         table[s, a, : len(inner.P[s][a])] = inner.P[s][a]
     probs, successors, rewards, ends = table.transpose(3, 0, 1, 2)

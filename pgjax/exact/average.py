@@ -4,9 +4,10 @@ An episode that terminates is followed at once by the next. Chains may be period
 several recurrent classes, in which case the long run depends on the start.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph
 
@@ -27,24 +28,28 @@ class AverageValues(NamedTuple):
     V = R_π − gain + P_π V, with V averaging zero under the stationary distribution.
     """
 
-    gain: Any
-    values: Any
-    q_values: Any
+    gain: np.ndarray
+    values: np.ndarray
+    q_values: np.ndarray
 
 
 class AverageSolution(NamedTuple):
     """As `AverageValues`, for the best policy: actions `[S]`, and `probs [S, A]`."""
 
-    gain: Any
-    values: Any
-    q_values: Any
-    policy: Any
-    probs: Any
-    converged: Any
-    iterations: Any
+    gain: np.ndarray
+    values: np.ndarray
+    q_values: np.ndarray
+    policy: np.ndarray
+    probs: np.ndarray
+    converged: bool
+    iterations: int
 
 
-def stationary(mdp: FiniteMDP, probs: Any) -> Any:
+_Candidate = tuple[np.ndarray, AverageValues]
+"""A policy's actions, and the values of the policy before it."""
+
+
+def stationary(mdp: FiniteMDP, probs: ArrayLike) -> np.ndarray:
     """The long-run share of steps that are taken in each state, `[S]`."""
 
     def shares(mdp: Tables, probs: np.ndarray) -> np.ndarray:
@@ -55,7 +60,7 @@ def stationary(mdp: FiniteMDP, probs: Any) -> Any:
     return on_host(shares, unknown(tables.shape[0]), tables, as_probs(tables, probs))
 
 
-def evaluate_average(mdp: FiniteMDP, probs: Any) -> AverageValues:
+def evaluate_average(mdp: FiniteMDP, probs: ArrayLike) -> AverageValues:
     """A policy's average reward and differential values."""
 
     def values(mdp: Tables, probs: np.ndarray) -> AverageValues:
@@ -80,7 +85,7 @@ def iterate_average_policies(model: Model, limit: int = 10_000) -> AverageSoluti
     # Sweeps are not sure to help with several recurrent classes, so they end after a while.
     shortcuts = iter(range(50 if model.shape[0] > chains.LARGE else 0))
 
-    def improve(current: Any) -> tuple[Any, bool]:
+    def improve(current: _Candidate) -> tuple[_Candidate, bool]:
         actions = current[0]
         chain = model.take(actions)
         long_run = _LongRun(chain, model.start)
@@ -102,7 +107,10 @@ def iterate_average_policies(model: Model, limit: int = 10_000) -> AverageSoluti
                 better = chains.improved(better, near_best(q_values, sizes))
         return (better, found), np.array_equal(better, actions)
 
-    first = model.toward_ending(near_best(model.rewards, model.reward_sizes))[0], None
+    first = (
+        model.toward_ending(near_best(model.rewards, model.reward_sizes))[0],
+        _unknown_values(model),
+    )
     (actions, found), count, converged = chains.iterate("policy iteration", improve, first, limit)
     policy = actions.astype(np.int32), np.eye(model.shape[1])[actions]
     return AverageSolution(found.gain, found.values, found.q_values, *policy, converged, count)
@@ -126,7 +134,7 @@ def _ahead(model: Model, values: np.ndarray) -> np.ndarray:
     return model.ahead(values) + model.endings * (model.start @ values)
 
 
-def _rough_visits(generator: Any) -> np.ndarray:
+def _rough_visits(generator: sparse.csr_matrix) -> np.ndarray:
     """Larger for the states that a chain visits more often."""
     visits = np.ones(generator.shape[0])
     if not System(generator).would_fill:
@@ -137,7 +145,7 @@ def _rough_visits(generator: Any) -> np.ndarray:
     return visits
 
 
-def _unknown_values(mdp: Tables) -> AverageValues:
+def _unknown_values(mdp: Tables | Model) -> AverageValues:
     return AverageValues(unknown(), unknown(mdp.shape[0]), unknown(*mdp.shape))
 
 

@@ -3,10 +3,11 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph
 
@@ -15,7 +16,13 @@ from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError
 from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
+from pgjax.envs.tables import Array
 from pgjax.exact.linear import System
+
+Scalar = float | Array
+"""One number, which may be traced."""
+HostScalar = float | np.ndarray
+Iterate = TypeVar("Iterate")
 
 # In a large maze a change of policy spreads a few cells an iteration, unless sweeps carry it on.
 LARGE, SWEEPS = 5000, 100
@@ -24,14 +31,14 @@ LARGE, SWEEPS = 5000, 100
 class Tables(NamedTuple):
     """The part of an MDP that decides its values."""
 
-    successors: Any
-    probabilities: Any
-    payoffs: Any
-    terminal: Any
-    start: Any
+    successors: np.ndarray
+    probabilities: np.ndarray
+    payoffs: np.ndarray
+    terminal: np.ndarray
+    start: np.ndarray
 
     @classmethod
-    def of(cls, mdp: Any) -> "Tables":
+    def of(cls, mdp: object) -> "Tables":
         if not isinstance(mdp, FiniteMDP):
             name = getattr(mdp, "name", repr(mdp))
             raise InputError(f"exact answers need a FiniteMDP, and {name} is not one")
@@ -58,11 +65,11 @@ class Model:
         """Σ P(s′|s, a) values(s′) over the successors in which play goes on, `[S, A]`."""
         return (self.moves @ values).reshape(self.shape)
 
-    def backup(self, values: np.ndarray, gamma: Any) -> np.ndarray:
+    def backup(self, values: np.ndarray, gamma: HostScalar) -> np.ndarray:
         """Q = R + γ P V."""
         return self.rewards + gamma * self.ahead(values)
 
-    def best(self, values: np.ndarray, sizes: np.ndarray, gamma: Any) -> np.ndarray:
+    def best(self, values: np.ndarray, sizes: np.ndarray, gamma: HostScalar) -> np.ndarray:
         """The mask `[S, A]` of greedy actions. `sizes` are what each value's terms add up to."""
         q_sizes = self.reward_sizes + gamma * self.ahead(sizes)
         return near_best(self.backup(values, gamma), q_sizes, gamma)
@@ -91,7 +98,7 @@ class Model:
 class Chain(NamedTuple):
     """`moves [S, S]` less the endings, `rewards [S]` and the chance of ending, `endings [S]`."""
 
-    moves: Any
+    moves: sparse.csr_matrix
     rewards: np.ndarray
     endings: np.ndarray
 
@@ -100,11 +107,13 @@ class Chain(NamedTuple):
         """The states from which the chain never ends."""
         return np.isinf(distances(self.moves.T, self.endings > 0))
 
-    def accumulate(self, amounts: np.ndarray, gamma: Any, forward: bool = False) -> np.ndarray:
+    def accumulate(
+        self, amounts: np.ndarray, gamma: HostScalar, forward: bool = False
+    ) -> np.ndarray:
         """Σ_t (γP)^t amounts or, going `forward` in time, the same with Pᵀ."""
         return self.system(gamma, forward).solve(amounts)
 
-    def system(self, gamma: Any, forward: bool = False, factored: bool = False) -> System:
+    def system(self, gamma: HostScalar, forward: bool = False, factored: bool = False) -> System:
         """The equations that `accumulate` solves."""
         if gamma == 1 and (endless := self.endless).any():
             raise InputError(
@@ -115,7 +124,7 @@ class Chain(NamedTuple):
         return System(matrix.T if forward else matrix, factored=factored)
 
 
-def _rows(values: np.ndarray, columns: np.ndarray, width: int) -> Any:
+def _rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_matrix:
     """A sparse matrix with a row for each index into the leading axes."""
     starts = np.arange(0, values.size + 1, values.shape[-1])
     shape = len(starts) - 1, width
@@ -124,7 +133,7 @@ def _rows(values: np.ndarray, columns: np.ndarray, width: int) -> Any:
     return matrix
 
 
-def distances(graph: Any, sources: np.ndarray) -> np.ndarray:
+def distances(graph: sparse.spmatrix, sources: np.ndarray) -> np.ndarray:
     """The fewest edges from any state of the mask `sources` to each state; inf if unreachable."""
     if not sources.any():
         return np.full(len(sources), np.inf)
@@ -136,7 +145,7 @@ def row_max(q_values: np.ndarray) -> np.ndarray:
     return q_values.max(-1) if q_values.shape[1] > 16 else functools.reduce(np.maximum, q_values.T)
 
 
-def near_best(q_values: np.ndarray, sizes: np.ndarray, gamma: Any = 1.0) -> np.ndarray:
+def near_best(q_values: np.ndarray, sizes: np.ndarray, gamma: HostScalar = 1.0) -> np.ndarray:
     """The mask `[S, A]` of the actions that are best, up to the rounding of each one's own sum.
 
     `sizes [S, A]` are those sums with every term made positive. Rounding grows with the horizon.
@@ -151,8 +160,8 @@ def improved(actions: np.ndarray, best: np.ndarray) -> np.ndarray:
 
 
 def iterate(
-    method: str, step: Callable[[Any], tuple[Any, bool]], current: Any, limit: int
-) -> tuple[Any, int, bool]:
+    method: str, step: Callable[[Iterate], tuple[Iterate, bool]], current: Iterate, limit: int
+) -> tuple[Iterate, int, bool]:
     """Repeat `step` until it reports that it is done. Warns if `limit` comes first."""
     for iteration in range(1, limit + 1):
         current, done = step(current)
@@ -163,7 +172,7 @@ def iterate(
     return current, limit, False
 
 
-def as_probs(mdp: Tables, policy: Any) -> Any:
+def as_probs(mdp: Tables, policy: ArrayLike) -> Array:
     """Probabilities `[S, A]` from probabilities, or from an action for each state."""
     array = tables.numbers("policy", policy, mdp.shape, mdp.shape[:1])
     if array.ndim == 1:
@@ -175,7 +184,7 @@ def as_probs(mdp: Tables, policy: Any) -> Any:
     return tables.distributions("policy", array, np.asarray(mdp.terminal))
 
 
-def scalar(name: str, value: Any, check: checks.Check = checks.fraction) -> Any:
+def scalar(name: str, value: Scalar, check: checks.Check = checks.fraction) -> Scalar:
     """One checked number, which may be traced."""
     if np.ndim(value):
         raise InputError(f"{name} must be one number; use jax.vmap for several")

@@ -4,7 +4,7 @@ Precision and tracing are as in `prediction`, but these answers carry no gradien
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,22 +13,26 @@ from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact import chains
-from pgjax.exact.chains import Model, Tables, improved, iterate, scalar, unknown
+from pgjax.exact.chains import HostScalar, Model, Scalar, Tables, improved, iterate, scalar, unknown
 from pgjax.ops.host import on_host
 
 
 class Solution(NamedTuple):
     """`values [S]`, `q_values [S, A]`, and the policy as actions `[S]` and as `probs [S, A]`."""
 
-    values: Any
-    q_values: Any
-    policy: Any
-    probs: Any
-    converged: Any
-    iterations: Any
+    values: np.ndarray
+    q_values: np.ndarray
+    policy: np.ndarray
+    probs: np.ndarray
+    converged: bool
+    iterations: int
 
 
-def policy_iteration(mdp: FiniteMDP, gamma: Any, max_iterations: int = 10_000) -> Solution:
+_Candidate = tuple[np.ndarray, np.ndarray]
+"""A policy's actions, and the values of the policy before it."""
+
+
+def policy_iteration(mdp: FiniteMDP, gamma: Scalar, max_iterations: int = 10_000) -> Solution:
     """Evaluate exactly and act greedily, in turn, until nothing changes (Howard 1960).
 
     With `gamma=1` the answer is the best of the policies that end.
@@ -40,7 +44,7 @@ solve = policy_iteration
 
 
 def value_iteration(
-    mdp: FiniteMDP, gamma: Any, tolerance: float = 1e-12, max_iterations: int = 100_000
+    mdp: FiniteMDP, gamma: Scalar, tolerance: Scalar = 1e-12, max_iterations: int = 100_000
 ) -> Solution:
     """V ← max_a (R + γ P V) from V = 0, until no value moves by `tolerance` times its size.
 
@@ -52,9 +56,9 @@ def value_iteration(
 
 def soft_value_iteration(
     mdp: FiniteMDP,
-    gamma: Any,
-    temperature: Any = 1.0,
-    tolerance: float = 1e-12,
+    gamma: Scalar,
+    temperature: Scalar = 1.0,
+    tolerance: Scalar = 1e-12,
     max_iterations: int = 100_000,
 ) -> Solution:
     """V ← τ log Σ_a exp(Q / τ), with Q = R + γ P V and π = exp((Q − V) / τ) (Ziebart 2010).
@@ -67,24 +71,24 @@ def soft_value_iteration(
 
 
 def _solved(
-    method: Callable[..., Solution], mdp: FiniteMDP, gamma: Any, limit: int, *settings: Any
+    method: Callable[..., Solution], mdp: FiniteMDP, gamma: Scalar, limit: int, *settings: Scalar
 ) -> Solution:
     tables, limit = Tables.of(mdp), checks.size("max_iterations", limit)
     states, pairs = unknown(tables.shape[0]), unknown(*tables.shape)
     failed = Solution(states, pairs, np.zeros(len(states), np.int32), pairs, False, 0)
 
-    def run(tables: Tables, gamma: Any, *settings: Any) -> Solution:
+    def run(tables: Tables, gamma: HostScalar, *settings: HostScalar) -> Solution:
         return method(Model(tables), gamma, limit, *settings)
 
     return on_host(run, failed, tables, scalar("gamma", gamma), *settings)
 
 
-def iterate_policies(model: Model, gamma: Any, limit: int = 10_000) -> Solution:
+def iterate_policies(model: Model, gamma: HostScalar, limit: int = 10_000) -> Solution:
     """Policy iteration on the host."""
 
     factored = False
 
-    def improve(current: Any) -> tuple[Any, bool]:
+    def improve(current: _Candidate) -> tuple[_Candidate, bool]:
         nonlocal factored
         actions = current[0]
         chain = model.take(actions)
@@ -103,7 +107,7 @@ def iterate_policies(model: Model, gamma: Any, limit: int = 10_000) -> Solution:
             better = _looking_ahead(model, better, values, sizes, gamma)
         return (better, values), False
 
-    first = _ending_policy(model, gamma), None
+    first = _ending_policy(model, gamma), unknown(model.shape[0])
     (actions, values), count, converged = iterate("policy iteration", improve, first, limit)
     probs = np.eye(model.shape[1])[actions]
     q_values = model.backup(values, gamma)
@@ -111,7 +115,7 @@ def iterate_policies(model: Model, gamma: Any, limit: int = 10_000) -> Solution:
 
 
 def _looking_ahead(
-    model: Model, better: np.ndarray, values: np.ndarray, sizes: np.ndarray, gamma: Any
+    model: Model, better: np.ndarray, values: np.ndarray, sizes: np.ndarray, gamma: HostScalar
 ) -> np.ndarray:
     """The greedy policy after some sweeps from a policy's values, which is no worse than it."""
     for _ in range(chains.SWEEPS):
@@ -121,7 +125,11 @@ def _looking_ahead(
 
 
 def _iterate_values(
-    model: Model, gamma: Any, limit: int, tolerance: Any, temperature: Any = None
+    model: Model,
+    gamma: HostScalar,
+    limit: int,
+    tolerance: HostScalar,
+    temperature: HostScalar | None = None,
 ) -> Solution:
     _ending_policy(model, gamma)
     least = np.min(model.reward_sizes, where=model.reward_sizes > 0, initial=1.0)
@@ -146,7 +154,7 @@ def _iterate_values(
     return Solution(values, q_values, actions.astype(np.int32), probs, converged, count)
 
 
-def _ending_policy(model: Model, gamma: Any) -> np.ndarray:
+def _ending_policy(model: Model, gamma: HostScalar) -> np.ndarray:
     actions, endless = model.toward_ending(np.ones(model.shape, bool))
     if gamma == 1 and endless.any():
         raise InputError(

@@ -23,6 +23,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from numpy.typing import ArrayLike
 from scipy import optimize
 from scipy.sparse import csgraph
 
@@ -31,14 +32,15 @@ from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError, lookup
 from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
-from pgjax.exact.chains import Tables, scalar
+from pgjax.envs.tables import Array
+from pgjax.exact.chains import Scalar, Tables, scalar
 from pgjax.exact.prediction import evaluate
 from pgjax.ops.scores import Policy, over_weights
 
 OBJECTIVES = ("start_value", "average_value", "average_reward")
 
 
-def check_objective(mdp: FiniteMDP, gamma: Any, objective: str) -> None:
+def check_objective(mdp: FiniteMDP, gamma: Scalar, objective: str) -> None:
     """Raise `InputError` unless the objective exists for policies that try every action."""
     shape = Tables.of(mdp).shape
     if is_traced((mdp, gamma)):
@@ -67,7 +69,7 @@ class Analysis(NamedTuple):
     probs_at: Callable[[jax.Array], jax.Array]
     unravel: Callable[[jax.Array], Any]
 
-    def gradient(self, q_values: Any) -> jax.Array:
+    def gradient(self, q_values: Array) -> jax.Array:
         """Σ d π ψ Q."""
         pull = jax.vjp(self.probs_at, self.weights)[1]
         return pull(jnp.asarray(self.occupancy[:, None] * q_values, self.probs.dtype))[0]
@@ -80,7 +82,7 @@ class Analysis(NamedTuple):
         slopes = jacobian(self.probs_at)(self.weights)
         return (scale[..., None] * slopes).reshape(self.probs.size, -1)
 
-    def natural_gradient(self, damping: Any) -> jax.Array:
+    def natural_gradient(self, damping: Scalar) -> jax.Array:
         """(F + damping · I)⁺ ∇J, by a regression whose condition is the root of F's."""
         scores = self.weighted_scores()
         targets = jnp.sqrt(self.occupancy[:, None] * self.probs) * self.advantages
@@ -97,7 +99,12 @@ def _positive(probs: jax.Array) -> jax.Array:
 
 
 def analyze(
-    mdp: FiniteMDP, policy: Policy, params: Any, gamma: Any, objective: str, entropy_coef: Any
+    mdp: FiniteMDP,
+    policy: Policy,
+    params: object,
+    gamma: Scalar,
+    objective: str,
+    entropy_coef: Scalar,
 ) -> Analysis:
     """Solve for the objective, its weighting of the states, and the advantages."""
     objective, gamma = lookup("objective", objective, OBJECTIVES), scalar("gamma", gamma)
@@ -119,7 +126,7 @@ def analyze(
     is_discounted = objective == "start_value"
     # In the long run, the next episode follows an ending at once.
     moves = (
-        gamma * moves if is_discounted else moves + (mdp.transitions @ ~alive)[..., None] * start
+        moves * gamma if is_discounted else moves + (mdp.transitions @ ~alive)[..., None] * start
     )
     matrix = identity - jnp.einsum("sa,sat->st", probs, moves)
     # The transpose of I − γP needs no row exchanges, which would mix one state's huge value into
@@ -138,10 +145,10 @@ def analyze(
 def policy_objective(
     mdp: FiniteMDP,
     policy: Policy,
-    params: Any,
-    gamma: Any = 1.0,
+    params: object,
+    gamma: Scalar = 1.0,
     objective: str = "start_value",
-    entropy_coef: Any = 0.0,
+    entropy_coef: Scalar = 0.0,
 ) -> jax.Array:
     """J, which JAX can differentiate to any order."""
     return analyze(mdp, policy, params, gamma, objective, entropy_coef).value
@@ -150,11 +157,11 @@ def policy_objective(
 def policy_gradient(
     mdp: FiniteMDP,
     policy: Policy,
-    params: Any,
-    gamma: Any = 1.0,
+    params: object,
+    gamma: Scalar = 1.0,
     objective: str = "start_value",
-    entropy_coef: Any = 0.0,
-    q_values: Any = None,
+    entropy_coef: Scalar = 0.0,
+    q_values: ArrayLike | None = None,
 ) -> Any:
     """∇J or, given a critic's `q_values [S, A]`, what the theorem gives with them in place of Q."""
     found = analyze(mdp, policy, params, gamma, objective, entropy_coef)
@@ -164,7 +171,11 @@ def policy_gradient(
 
 
 def fisher_matrix(
-    mdp: FiniteMDP, policy: Policy, params: Any, gamma: Any = 1.0, objective: str = "start_value"
+    mdp: FiniteMDP,
+    policy: Policy,
+    params: object,
+    gamma: Scalar = 1.0,
+    objective: str = "start_value",
 ) -> jax.Array:
     """F = Σ d π ψψᵀ, as `[D, D]` in the order of `jax.flatten_util.ravel_pytree`."""
     scores = analyze(mdp, policy, params, gamma, objective, 0.0).weighted_scores()
@@ -175,11 +186,11 @@ def fisher_matrix(
 def natural_gradient(
     mdp: FiniteMDP,
     policy: Policy,
-    params: Any,
-    gamma: Any = 1.0,
+    params: object,
+    gamma: Scalar = 1.0,
     objective: str = "start_value",
-    entropy_coef: Any = 0.0,
-    damping: Any = 0.0,
+    entropy_coef: Scalar = 0.0,
+    damping: Scalar = 0.0,
 ) -> Any:
     """(F + damping · I)⁺ ∇J, with the pseudo-inverse because F is often singular."""
     found = analyze(mdp, policy, params, gamma, objective, entropy_coef)
@@ -187,7 +198,11 @@ def natural_gradient(
 
 
 def compatible_weights(
-    mdp: FiniteMDP, policy: Policy, params: Any, gamma: Any = 1.0, objective: str = "start_value"
+    mdp: FiniteMDP,
+    policy: Policy,
+    params: object,
+    gamma: Scalar = 1.0,
+    objective: str = "start_value",
 ) -> Any:
     """The shortest ω that minimises Σ d π (Q − ψᵀω)², which is the natural gradient."""
     return natural_gradient(mdp, policy, params, gamma, objective)
@@ -198,16 +213,16 @@ class Optimum(NamedTuple):
 
     params: Any
     value: float
-    report: Any
+    report: optimize.OptimizeResult
 
 
 def maximize(
     mdp: FiniteMDP,
     policy: Policy,
-    params: Any,
-    gamma: Any = 1.0,
+    params: object,
+    gamma: Scalar = 1.0,
     objective: str = "start_value",
-    entropy_coef: Any = 0.0,
+    entropy_coef: Scalar = 0.0,
     method: str = "L-BFGS-B",
     max_iterations: int = 1000,
 ) -> Optimum:

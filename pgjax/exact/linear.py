@@ -5,7 +5,6 @@ A tolerance relative to the largest unknown would let one huge penalty drown eve
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -28,7 +27,7 @@ class System:
     One that mixes slowly, such as a grid, has sparse factors. `factored` says that it is known to.
     """
 
-    def __init__(self, matrix: Any, factored: bool = False) -> None:
+    def __init__(self, matrix: sparse.spmatrix, factored: bool = False) -> None:
         self.matrix = sparse.csr_matrix(matrix)
         self.factored = factored or matrix.shape[0] <= _ALWAYS_FACTORED
         self._sizes = abs(self.matrix)
@@ -83,7 +82,7 @@ class System:
         return linalg.lgmres(self.matrix, amounts, rtol=1e-8, maxiter=300, M=self._sweeps)[0]
 
     @functools.cached_property
-    def _sweeps(self) -> Any:
+    def _sweeps(self) -> linalg.LinearOperator:
         diagonal = self.matrix.diagonal()
         lower, upper = (
             linalg.splu(half(self.matrix, format="csc"), "NATURAL", diag_pivot_thresh=0)
@@ -94,7 +93,7 @@ class System:
         )
 
     @functools.cached_property
-    def _factors(self) -> Any:
+    def _factors(self) -> linalg.SuperLU:
         # I − γP needs no row exchanges, and without them a state is reached only by its successors.
         return linalg.splu(self.matrix.tocsc(), diag_pivot_thresh=0)
 

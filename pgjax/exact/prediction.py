@@ -4,20 +4,21 @@ Answers are NumPy float64. Under `jit`, `vmap` and `grad` they are still solved 
 the host, and then rounded; where a plain call would raise `InputError`, they are NaN.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from pgjax.core import checks
 from pgjax.core.env import is_traced
-from pgjax.ops.host import on_host
 from pgjax.envs.finite import FiniteMDP
-from pgjax.exact.chains import Model, Tables, as_probs, scalar, unknown
+from pgjax.envs.tables import Array
+from pgjax.exact.chains import HostScalar, Model, Scalar, Tables, as_probs, scalar, unknown
+from pgjax.ops.host import on_host
 
 
-def evaluate(mdp: FiniteMDP, probs: Any, gamma: Any, horizon: int | None = None) -> Any:
+def evaluate(mdp: FiniteMDP, probs: ArrayLike, gamma: Scalar, horizon: int | None = None) -> Array:
     """The values `[S]` that solve V = R_π + γ P_π V, or the sum of the first `horizon` rewards.
 
     Terminal states are worth 0. The time limit is no part of the task: pass
@@ -28,20 +29,26 @@ def evaluate(mdp: FiniteMDP, probs: Any, gamma: Any, horizon: int | None = None)
     return _accumulate(tables, probs, (probs * mdp.rewards).sum(-1), gamma, horizon, False)
 
 
-def expected_return(mdp: FiniteMDP, probs: Any, gamma: Any, horizon: int | None = None) -> Any:
+def expected_return(
+    mdp: FiniteMDP, probs: ArrayLike, gamma: Scalar, horizon: int | None = None
+) -> Array:
     """J = Σ start(s) V(s)."""
     return (evaluate(mdp, probs, gamma, horizon) * mdp.start).sum()
 
 
-def action_values(mdp: FiniteMDP, probs: Any, gamma: Any) -> Any:
+def action_values(mdp: FiniteMDP, probs: ArrayLike, gamma: Scalar) -> Array:
     """Q = R + γ P V, `[S, A]`."""
     values = evaluate(mdp, probs, gamma)
     return mdp.rewards + gamma * (mdp.probabilities * values[mdp.successors]).sum(-1)
 
 
 def occupancy(
-    mdp: FiniteMDP, probs: Any, gamma: Any, horizon: int | None = None, normalize: bool = False
-) -> Any:
+    mdp: FiniteMDP,
+    probs: ArrayLike,
+    gamma: Scalar,
+    horizon: int | None = None,
+    normalize: bool = False,
+) -> Array:
     """The discounted visits d(s) = Σ_t γ^t P(s_t = s), `[S]`, so that J = Σ d(s) π(a|s) R(s, a).
 
     Terminal states are not visited. `normalize` scales d to sum to 1.
@@ -53,13 +60,15 @@ def occupancy(
 
 
 def _accumulate(
-    mdp: Tables, probs: Any, amounts: Any, gamma: Any, horizon: int | None, forward: bool
-) -> Any:
+    mdp: Tables, probs: Array, amounts: Array, gamma: Scalar, horizon: int | None, forward: bool
+) -> Array:
     """Σ_t (γP_π)^t amounts, or the same with the transpose."""
     gamma, horizon = scalar("gamma", gamma), checks.optional(checks.count)("horizon", horizon)
 
-    def solve(amounts: Any, forward: bool) -> Any:
-        def total(mdp: Tables, probs: Any, amounts: Any, gamma: Any) -> np.ndarray:
+    def solve(amounts: Array, forward: bool) -> Array:
+        def total(
+            mdp: Tables, probs: np.ndarray, amounts: np.ndarray, gamma: HostScalar
+        ) -> np.ndarray:
             chain = Model(mdp).follow(probs)
             if horizon is None:
                 return chain.accumulate(amounts, gamma, forward)
@@ -89,7 +98,9 @@ def _accumulate(
     )
 
 
-def truncated_sum(moves: Any, amounts: np.ndarray, gamma: Any, horizon: int) -> np.ndarray:
+def truncated_sum(
+    moves: sparse.spmatrix, amounts: np.ndarray, gamma: HostScalar, horizon: int
+) -> np.ndarray:
     """Σ_{t < horizon} (γ moves)^t amounts."""
     total = np.zeros_like(amounts)
     for _ in range(horizon):

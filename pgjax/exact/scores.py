@@ -6,18 +6,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from pgjax.core.env import Env
 from pgjax.core.errors import InputError
+from pgjax.core.state import TrainState
 from pgjax.core.text import constructible
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.average import average_values, iterate_average_policies
-from pgjax.exact.chains import Chain, Model, Tables, distances, unknown
+from pgjax.exact.chains import Chain, HostScalar, Model, Tables, distances, unknown
 from pgjax.exact.control import iterate_policies
 from pgjax.exact.prediction import truncated_sum
 from pgjax.ops.host import on_host
 
 
 @constructible
-def metrics(algo: Any, state: Any, env: FiniteMDP) -> dict[str, jax.Array]:
+def metrics(algo: Any, state: TrainState, env: Env) -> dict[str, jax.Array]:
     """Exact scores of `algo.policy`, for `train(..., metrics=pg.exact.metrics)` and `sweep`.
 
     - `exact_return`: J from the start, discounted by `algo.gamma`.
@@ -30,6 +32,7 @@ def metrics(algo: Any, state: Any, env: FiniteMDP) -> dict[str, jax.Array]:
     `max_steps` steps.
     """
     tables, names = Tables.of(env), ["exact_return", "policy_loss", "value_error"]
+    assert isinstance(env, FiniteMDP)  # or it would have had no tables
     algo, state = algo.unwrapped(state)
     if algo.remembers:
         raise InputError(f"{algo.name} has a memory, so no table of its policy can be solved")
@@ -52,9 +55,9 @@ def _score(
     seeks_best: bool,
     long_run: bool,
     mdp: Tables,
-    probs: Any,
-    estimates: Any,
-    gamma: Any,
+    probs: np.ndarray,
+    estimates: np.ndarray,
+    gamma: HostScalar,
 ) -> np.ndarray:
     if not np.isfinite(probs).all():
         return unknown(3)
@@ -77,7 +80,7 @@ def _score(
     return np.array([earned, best - earned, error])
 
 
-def _values(chain: Chain, gamma: Any, max_steps: int) -> np.ndarray:
+def _values(chain: Chain, gamma: HostScalar, max_steps: int) -> np.ndarray:
     if gamma < 1 or not (endless := chain.endless).any():
         return chain.accumulate(chain.rewards, gamma)
     values = truncated_sum(chain.moves, chain.rewards, 1.0, max_steps)
@@ -89,7 +92,9 @@ def _values(chain: Chain, gamma: Any, max_steps: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def _optimum(content: Any, gamma: float, is_average: bool) -> tuple[Any, np.ndarray]:
+def _optimum(
+    content: tuple[tuple[bytes, np.dtype, tuple[int, ...]], ...], gamma: float, is_average: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Cached by the tables' bytes, since every row of every run asks again."""
     model = Model(Tables(*(np.frombuffer(*array[:2]).reshape(array[2]) for array in content)))
     if is_average:

@@ -57,7 +57,7 @@ def play_agent(
     explore: bool = False,
     **how: bool,
 ) -> Episodes:
-    """Play `count` fresh episodes. With `record=True` their steps are kept; `greedy` is the mode."""
+    """Play `count` fresh episodes. `record=True` keeps their steps; `greedy` takes the mode."""
     check_spaces(state.spec, env)
     keys, memory = jax.random.split(key, count), agent.initial_memory(state, count)
     met = agent.meets(state, env)

@@ -34,7 +34,7 @@ class Labelled(NamedTuple):
 
 
 def conform_labels(batch: Any, spec: Spec) -> Labelled:
-    """Anything with `obs` and `action`, and perhaps `valid`, as `Labelled` with zeros for padding."""
+    """Anything with `obs` and `action`, and perhaps `valid`, as `Labelled` with blank padding."""
     obs, action = (
         cast("batch.obs", batch.obs, spec.observation),
         cast("batch.action", batch.action, spec.action),
@@ -80,7 +80,8 @@ class Demonstrations(Config):
         for name, array in arrays.items():
             if len(array) != len(arrays[first]):
                 raise InputError(
-                    f"demonstrations: {name} has {len(array)} steps, but {first} has {len(arrays[first])}"
+                    f"demonstrations: {name} has {len(array)} steps, "
+                    f"but {first} has {len(arrays[first])}"
                 )
         self.__dict__.update(unflatten_dict(arrays, sep="/"))
 

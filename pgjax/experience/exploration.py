@@ -76,7 +76,7 @@ class Visits(struct.PyTreeNode):
 
     @classmethod
     def empty(cls, algo: Config, spec: Spec, per_action: bool) -> Self:
-        """No visits yet. They are counted if a field of `algo` is a `VisitSchedule` or `Optimistic`."""
+        """No visits yet. They count if a field of `algo` is a `VisitSchedule` or `Optimistic`."""
         if not any(isinstance(x, VisitSchedule | Optimistic) for x in algo.fields().values()):
             return cls(spec, None)
         if not spec.is_tabular:

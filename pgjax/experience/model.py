@@ -134,7 +134,7 @@ class CountModel(struct.PyTreeNode):
     def settle(
         sweep: Callable[[jax.Array], jax.Array], values: jax.Array, limit: int
     ) -> tuple[jax.Array, jax.Array]:
-        """Repeat `sweep` until `values` settle, at most `limit` times. Also gives the last change."""
+        """Repeat `sweep` until `values` settle, at most `limit` times; also the last change."""
         limit = min(limit, MAX_SIZE)
 
         def unsettled(carry: tuple[jax.Array, ...]) -> jax.Array:

@@ -39,7 +39,7 @@ def policy_and_value(
 
 
 def completed(agent: _ActorCritic, state: TrainState, batch: Transition) -> Transition:
-    """The batch with `log_prob` and `memory`. One without them is the agent's, from blank memory."""
+    """The batch with `log_prob` and `memory`. By default it is the agent's, from blank memory."""
     length, width = batch.reward.shape
     memory = agent.initial_memory(state, width)
     if memory is not None:

@@ -24,7 +24,8 @@ def check_buffer(buffer_size: int, num_envs: int, **lengths: int) -> None:
     for name, length in lengths.items():
         if buffer_size < num_envs * length:
             raise InputError(
-                f"buffer_size={buffer_size} cannot hold num_envs × {name} = {num_envs * length} steps"
+                f"buffer_size={buffer_size} cannot hold num_envs × {name} = "
+                f"{num_envs * length} steps"
             )
 
 
@@ -71,7 +72,7 @@ class Replay(struct.PyTreeNode):
     def for_steps(
         cls, spec: Spec, capacity: int, num_envs: int = 1, extras: dict[str, Tree] | None = None
     ) -> Self:
-        """A uniform buffer of transitions. Of their `extras`, it keeps those with an example here."""
+        """A uniform buffer of transitions. It keeps the `extras` that have an example here."""
         obs, flag = tree_of(spec.observation), Box((), dtype=bool)
         fields: Tree = obs, spec.action, Box(()), obs, flag, flag
         example = Transition(*fields).replace(extras=extras or {})

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import psutil
@@ -22,13 +22,16 @@ from pgjax.experiments.plan import Group, Plan
 from pgjax.training.program import Program, configured
 from pgjax.training.programs import program_for
 
+if TYPE_CHECKING:
+    from distributed import Client, Worker
+
 _PATIENCE_SECONDS = 5.0
 
 
 class Cluster:
     """Dask's workers. States travel through the client, so no disk needs to be shared."""
 
-    def __init__(self, plan: Plan, client: Any, vectorize: bool | None) -> None:
+    def __init__(self, plan: Plan, client: "Client", vectorize: bool | None) -> None:
         self._client, self._checked, self._is_waiting = client, time.monotonic(), False
         self._recipes = {id(group): _recipe(group, plan) for group in plan.groups}
         while not (threads := client.nthreads()):
@@ -56,7 +59,9 @@ class Cluster:
     def expect(self, jobs: Sequence[Job]) -> None:
         """Dask balances its own workers."""
 
-    def submit(self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float) -> Future[Any]:
+    def submit(
+        self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float
+    ) -> Future[Arrays | None]:
         """Start training a job for about `seconds`. Dask repeats the leg if its worker dies."""
         recipe = self._recipes[id(job.group)]
         return self._executor.submit(_remote_leg, recipe, inputs, saved, seconds, self.vectorize)
@@ -92,7 +97,7 @@ def _recipe(group: Group, plan: Plan) -> bytes:
     return pickle.dumps((identity, parts))
 
 
-def _report(dask_worker: Any) -> dict[str, Any]:
+def _report(dask_worker: "Worker") -> dict[str, object]:
     on_cpu, memory = jax.local_devices()[0].platform == "cpu", free_bytes()
     if on_cpu and (limit := dask_worker.memory_manager.memory_limit):
         # Dask pauses a worker at 80% of its limit.
@@ -107,7 +112,8 @@ def _remote_program(recipe: bytes) -> Program:
     if package != sources.package_digest():
         raise InputError("a Dask worker has another pgjax than the client; install the same on all")
     with configured(settings):
-        program = program_for(*pickle.loads(parts), retrace=True)
+        algo, env, logging = pickle.loads(parts)
+        program = program_for(algo, env, logging, retrace=True)
         # Each backend has its own trace, and a callback's fingerprint is that of one process.
         if backend == jax.default_backend() and not program.callbacks and program.code != code:
             raise InputError(
@@ -125,7 +131,7 @@ def _remote_leg(
 
 
 @contextlib.contextmanager
-def connected(client: Any) -> Iterator[Any]:
+def connected(client: "Client | str | None") -> Iterator["Client | None"]:
     """The Dask client given or, for a scheduler's address, a new one that is closed afterwards."""
     if not isinstance(client, str):
         yield client

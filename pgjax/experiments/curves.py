@@ -5,8 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pgjax.analysis import plots
-from pgjax.experiments.labels import Record, conditions, setting_name
+from pgjax.experiments.labels import Record, conditions, setting_name, unit_of
 from pgjax.experiments.scoreboard import Place, Scoreboard
+
+_CLOCKS = {
+    frozenset({"steps"}): "Environment steps",
+    frozenset({"episodes"}): "Episodes",
+    frozenset({"steps", "episodes"}): "Environment steps, or episodes where the legend says so",
+}
 
 
 def panels(
@@ -41,7 +47,8 @@ def panels(
             lines.append(plots.Line(name, "; ".join([*_failures(place, board), *said]), curves))
         tuned = "" if differ[1] else notes[0][1]
         title = env if len(places) == total else f"{env}: {len(places)} of {total} settings"
-        yield plots.Panel(title, tuned and f"Settings: {tuned}", lines)
+        units = frozenset(unit_of(records[place.setting]) for place in places)
+        yield plots.Panel(title, tuned and f"Settings: {tuned}", lines, _CLOCKS[units])
 
 
 def _shown(groups: Sequence[np.ndarray], judge: Scoreboard, count: int) -> list[Place]:

@@ -71,7 +71,7 @@ class Driver:
     ) -> None:
         self._plan, self._store, self._workers = plan, store, workers
         self._seconds, self._callback = checkpoint_seconds, callback
-        self._active: dict[concurrent.futures.Future[Any], Job] = {}
+        self._active: dict[concurrent.futures.Future[Arrays | None], Job] = {}
         self._waiting: deque[Job] = deque()
         self._failures: dict[Run, RunError] = {}
         self._finished_steps = self._finished_runs = 0
@@ -100,6 +100,8 @@ class Driver:
             for future, job in self._active.items():
                 if future.done() and not future.cancelled() and not future.exception():
                     self._keep(job, future.result())
+        # A run cut into another chunk than before has left its old checkpoint behind.
+        self._store.discard_finished_checkpoints()
         if self._failures:
             raise RunError(self._failure_message()) from next(iter(self._failures.values()))
 
@@ -116,7 +118,7 @@ class Driver:
         inputs = job.inputs(self._plan.logging.marks(job.group.steps))
         self._active[self._workers.submit(job, inputs, job.saved, self._seconds)] = job
 
-    def _receive(self, future: concurrent.futures.Future[Any]) -> None:
+    def _receive(self, future: concurrent.futures.Future[Arrays | None]) -> None:
         job = self._active.pop(future)
         try:
             arrays = future.result()

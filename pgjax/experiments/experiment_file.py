@@ -111,8 +111,8 @@ class _Reader:
         return found
 
     def _values(
-        self, entries: Entries, find: Finder, read: Callable[[Field, Any], Any] = Field.read
-    ) -> dict[str, Any]:
+        self, entries: Entries, find: Finder, read: Callable[[Field, object], object] = Field.read
+    ) -> dict[str, object]:
         values = {}
         for path, entry in entries.items():
             with self._source.at(entry.place):
@@ -175,6 +175,9 @@ class _Reader:
                 return find(path if path.lower().startswith(prefix) else prefix + path)
 
             own_axes = self._by_field(grid, find_axis, lambda _: False)
+            for path in own_axes.keys() & layer.fixed.keys():
+                with self._source.at(own_axes[path].place):
+                    raise InputError(f"{path} is given twice, as a value and in grid; keep one")
             replaced = [*layer.fixed, *own_axes]
             fixed = {
                 path: x

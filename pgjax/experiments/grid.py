@@ -21,6 +21,8 @@ from pgjax.core.fields import ENV
 from pgjax.envs.make import make
 from pgjax.experiments.presets import preset, preset_steps
 
+Label = bool | int | float | str
+
 _REDRAWS = 200
 
 
@@ -54,7 +56,7 @@ class Setting:
 
     algo: Algorithm
     env: Env
-    point: dict[str, Any]
+    point: dict[str, object]
 
 
 class Task:
@@ -69,9 +71,9 @@ class Task:
     def __init__(
         self,
         algo: Algorithm | str,
-        env: Any,
+        env: object,
         steps: int | str | None = None,
-        grid: Mapping[str, Any] | None = None,
+        grid: Mapping[str, object] | None = None,
         samples: int | None = None,
         search_seed: int = 0,
         name: str | None = None,
@@ -85,7 +87,7 @@ class Task:
             raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
         self.algo, self.steps = algo, checks.budget("steps", steps)
         self.name, self.env_name = name or algo.name, env_name or self.env.name
-        self.chosen: dict[str, Any] = {}
+        self.chosen: dict[str, object] = {}
         """Values that an earlier sweep settled on, for the results to show."""
         if not isinstance(grid, Mapping | None):
             raise InputError(f"grid must map fields to lists of values, not be {quoted(grid)}")
@@ -104,7 +106,7 @@ class Task:
         return self._samples * math.prod(listed)
 
     @functools.cached_property
-    def values(self) -> dict[str, list[Any]]:
+    def values(self) -> dict[str, list[object]]:
         """Each axis's values. An axis has its own random stream, so more samples add to the old."""
         values: dict[str, Any] = dict(self.grid)
         if self._drawn:
@@ -123,19 +125,19 @@ class Task:
         )
         return [self.at(point) for point in points]
 
-    def at(self, point: dict[str, Any]) -> Setting:
+    def at(self, point: dict[str, object]) -> Setting:
         """The setting with these values."""
         of_env = {a.removeprefix(ENV): v for a, v in point.items() if a.startswith(ENV)}
         of_algo = {axis: value for axis, value in point.items() if not axis.startswith(ENV)}
         return Setting(self.algo.replace(**of_algo), make_with(self.env, of_env), point)
 
 
-def label(value: Any) -> Any:
+def label(value: object) -> Label:
     """A grid value as results show it: numbers, flags and words as they are, the rest as text."""
     if isinstance(value, np.generic | jax.Array) and value.ndim == 0:
         # The shortest decimal for a float32, so that 1e-3 is found again as 1e-3.
-        value = np.asarray(value)[()]
-        return float(str(value)) if isinstance(value, np.floating) else value.item()
+        number = np.asarray(value)[()]
+        return float(str(number)) if isinstance(number, np.floating) else number.item()
     if isinstance(value, bool | int | float | str):
         return value
     return text.brief(value)
@@ -174,26 +176,26 @@ def default_env(name: str) -> Env | None:
         return None
 
 
-def make_with(env: Env | str, options: Mapping[str, Any]) -> Env:
+def make_with(env: Env | str, options: Mapping[str, object]) -> Env:
     """`make`, with options whose names the user typed."""
     if reserved := {"env", "params", "self"} & options.keys():
         raise InputError(f"{min(reserved)} is no parameter; name each one, as in env.gravity")
     return make(env, **options)
 
 
-def read_axis(field: fields.Field, typed: Any) -> Any:
+def read_axis(field: fields.Field, typed: object) -> object:
     """An axis as a file or a flag gives it: a list of the field's values, or text for the whole."""
     if isinstance(typed, list):
         return [field.read(value) for value in typed]
     return text.parsed(typed)
 
 
-def keep_parts(fixed: Mapping[str, Any], grid: Mapping[str, Any]) -> dict[str, list[Any]]:
+def keep_parts(fixed: Mapping[str, object], grid: Mapping[str, object]) -> dict[str, list[object]]:
     """Fixed parts of a field that the grid replaces whole, as axes: they would be lost with it."""
     return {k: [x] for k, x in fixed.items() if any(fields.is_inside(k, axis) for axis in grid)}
 
 
-def _axis(field: fields.Field, values: Any) -> Any:
+def _axis(field: fields.Field, values: object) -> Any:
     axis = field.path
     if isinstance(values, Uniform):
         return values

@@ -1,6 +1,6 @@
 """What tells a sweep's settings apart: in tables, in legends and when a user names one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,15 @@ import pandas as pd
 from pgjax.core import text
 from pgjax.core.errors import InputError, by_name, quoted
 from pgjax.core.fields import ENV
-from pgjax.experiments.grid import label
+from pgjax.experiments.grid import Label, label
 
 Record = Mapping[str, Any]
 
+# Runs end on a whole iteration. Up to this share beyond the budget is not worth a mention.
+_OVERSHOOT = 0.05
 
-def _values(point: Mapping[str, Any]) -> list[str]:
+
+def _values(point: Mapping[str, object]) -> list[str]:
     return [f"{a}={v:g}" if isinstance(v, float) else f"{a}={v}" for a, v in point.items()]
 
 
@@ -40,9 +43,38 @@ def short_count(steps: int) -> str:
     return f"{steps / unit:g}{suffix}" if is_round else f"{steps:,}"
 
 
+def unit_of(record: Record) -> str:
+    """What a setting's budget and the `step` of its log count: "steps" or "episodes"."""
+    is_wrapped = record.get("algorithm_settings", "").startswith("PerEpisode(")
+    return record.get("unit", "episodes" if is_wrapped else "steps")  # older records lack it
+
+
+def departs_from_budget(record: Record) -> bool:
+    """Whether the budget alone would mislead about the steps that the setting's runs took."""
+    taken = record.get("steps_taken") or 0
+    return unit_of(record) != "steps" or taken > (1 + _OVERSHOOT) * record["steps"]
+
+
 def conditions(record: Record) -> tuple[str, str]:
-    """A setting's budget, and whether it was tuned if the record tells."""
-    return f"{short_count(record['steps'])} steps", record.get("tuned", "")
+    """A setting's budget with what it came to, and whether it was tuned if the record tells."""
+    unit, taken = unit_of(record), record.get("steps_taken")
+    budget = f"{short_count(record['steps'])} {unit}"
+    if taken and departs_from_budget(record):
+        budget += f", {short_count(taken)} {'taken' if unit == 'steps' else 'steps taken'}"
+    return budget, record.get("tuned", "")
+
+
+def budgets_need_showing(records: Collection[Record]) -> bool:
+    """Whether the budgets differ from each other, or from the steps taken."""
+    return len({x["steps"] for x in records}) > 1 or any(map(departs_from_budget, records))
+
+
+def budget_range(records: Collection[Record]) -> str:
+    """The least and the most experience among these settings."""
+    ordered = sorted(
+        records, key=lambda x: (departs_from_budget(x) and x.get("steps_taken")) or x["steps"]
+    )
+    return " to ".join(dict.fromkeys(conditions(ordered[end])[0] for end in (0, -1)))
 
 
 class Labels:
@@ -54,23 +86,30 @@ class Labels:
         self.names = pd.DataFrame(rows, index=list(records))
         """The algorithm, the environment and the grid values."""
         self.table = self.names.copy()
-        """The `names`, with the budgets if they differ, and whether the settings were tuned."""
-        steps, tuned = ([x.get(key) for x in self._records] for key in ("steps", "tuned"))
-        if len(set(steps)) > 1:
-            self.table["steps_" if "steps" in axes else "steps"] = steps
-        if any(tuned):
-            self.table["tuned_" if "tuned" in axes else "tuned"] = tuned
+        """The `names`, with the budgets where they matter, and whether the settings were tuned."""
+        steps, taken, tuned = (
+            [x.get(key) for x in self._records] for key in ("steps", "steps_taken", "tuned")
+        )
+        units = list(map(unit_of, self._records))
+        for name, column, is_shown in (
+            ("steps", steps, budgets_need_showing(self._records)),
+            ("unit", units, "episodes" in units),
+            ("steps_taken", pd.array(taken, "Int64"), any(map(departs_from_budget, self._records))),
+            ("tuned", tuned, any(tuned)),
+        ):
+            if is_shown:
+                self.table[f"{name}_" if name in axes else name] = column
 
     def rivals(self, present: np.ndarray, by: Sequence[str] = ()) -> list[np.ndarray]:
         """The numbers of the `present` settings, grouped by algorithm, task and these axes."""
-        groups: dict[tuple[Any, ...], list[int]] = {}
+        groups: dict[tuple[object, ...], list[int]] = {}
         for number in np.flatnonzero(present).tolist():
             record = self._records[number]
             key = record["algorithm"], task_name(record), *map(record["point"].get, by)
             groups.setdefault(key, []).append(number)
         return list(map(np.array, groups.values()))
 
-    def find(self, wanted: Mapping[str, Any]) -> list[str]:
+    def find(self, wanted: Mapping[str, object]) -> list[str]:
         """The ids of the settings with this `algorithm`, `env_name` and these grid values."""
         found = self.names
         for name, value in by_name("label", wanted, ["algorithm", "env_name", *self._axes]).items():
@@ -83,7 +122,7 @@ class Labels:
         return list(found.index)
 
 
-def _meant(name: str, given: Any, stored: list[Any]) -> Any:
+def _meant(name: str, given: Label, stored: list[Label]) -> Label | None:
     """The stored value that is the given one, or that its text spells, or that is nearly so."""
     if given in stored:
         return given
@@ -96,7 +135,7 @@ def _meant(name: str, given: Any, stored: list[Any]) -> Any:
     return near[0] if near else None
 
 
-def _is_near(stored: Any, given: Any) -> bool:
+def _is_near(stored: Label, given: Label) -> bool:
     if isinstance(given, str) or isinstance(stored, str):
         return str(stored).lower() == str(given).lower()
     return bool(np.isclose(stored, given, rtol=1e-6, atol=0))

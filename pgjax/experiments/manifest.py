@@ -4,8 +4,10 @@ import functools
 import json
 import os
 import platform
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 import jax
@@ -16,16 +18,18 @@ from pgjax.experiments.plan import Plan, Record
 from pgjax.storage.agents import FORMAT, check_format
 
 Manifest = dict[str, Any]
+_Kinds = dict[str, type | UnionType]
 
 _PACKAGES = ("pgjax-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
-_LOGGING = {"evaluations": int, "episodes": int, "greedy": bool, "metrics": str | None}
-_TOP = {"logging": dict, "settings": dict, "seeds": dict, "machines": list}
-_RECORD = {
+_LOGGING: _Kinds = {"evaluations": int, "episodes": int, "greedy": bool, "metrics": str | None}
+_TOP: _Kinds = {"logging": dict, "settings": dict, "seeds": dict, "machines": list}
+_RECORD: _Kinds = {
     "steps": int,
     "point": dict,
     "protocol": dict,
     "code": dict | str | None,
-} | dict.fromkeys(("task", "algorithm", "env", "algorithm_settings", "env_settings"), str)
+    **dict.fromkeys(("task", "algorithm", "env", "algorithm_settings", "env_settings"), str),
+}
 _DESCRIPTION = ("algorithm", "env", "steps", "algorithm_settings", "env_settings")
 
 
@@ -52,7 +56,7 @@ def read(path: Path) -> Manifest:
     return manifest
 
 
-def _require(table: dict[str, Any], kinds: dict[str, Any]) -> None:
+def _require(table: Mapping[str, object], kinds: _Kinds) -> None:
     for key, kind in kinds.items():
         if not isinstance(table[key], kind):
             raise TypeError(f"{key} is a {type(table[key]).__name__}")
@@ -83,7 +87,7 @@ def _ranges(seeds: set[int]) -> list[list[int]]:
     return [list(span) for span in zip(starts, stops, strict=True)]
 
 
-def description(record: Record) -> tuple[Any, ...]:
+def description(record: Record) -> tuple[object, ...]:
     """A setting as the user wrote it, whatever code stood behind that."""
     return *(record[field] for field in _DESCRIPTION), repr(sorted(record["point"].items()))
 
@@ -136,7 +140,7 @@ def _other_code(manifest: Manifest, others: list[Record], plan: Plan) -> str | N
     return None
 
 
-def _shared_code(record: Record) -> Any:
+def _shared_code(record: Record) -> tuple[str, str, str]:
     """What is the same for all the points of a task that share a program."""
     code = record["code"]
     shared = {k: x for k, x in code.items() if k != "values"} if isinstance(code, dict) else None

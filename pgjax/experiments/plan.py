@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,9 +13,12 @@ import numpy as np
 
 from pgjax._cpu.digests import callback_fingerprint
 from pgjax._cpu.kernels import on_cpu
+from pgjax.algorithms.wrappers.per_episode import PerEpisode
 from pgjax.core import checks, edits, text
+from pgjax.core.env import Env
 from pgjax.core.errors import InputError
-from pgjax.experiments.grid import Setting, Task, label
+from pgjax.core.fields import ENV
+from pgjax.experiments.grid import Label, Setting, Task, label, make_with
 from pgjax.experiments.presets import provenance
 from pgjax.storage import stamps
 from pgjax.training.budget import check_budget
@@ -53,15 +56,16 @@ class Plan:
         self.records: dict[str, Record] = {}
         self.settings: dict[str, Setting] = {}
         self.arrays: dict[str, np.ndarray] = {}
-        self._groups: dict[Any, Group] = {}
-        self._programs: dict[Any, Program] = {}
+        self._groups: dict[Hashable, Group] = {}
+        self._programs: dict[Hashable, Program] = {}
         self._shared: dict[str, np.ndarray] = {}
-        self._envs: dict[int, tuple[Any, str, str]] = {}
+        self._envs: dict[int, tuple[Env, str, str]] = {}
         self._fingerprints: dict[Program, stamps.Stamp] = {}
         self._tasks = {(task.name, task.env_name): task for task in tasks}
 
         # Every value is checked before the first, slower, trace.
         expanded = [(task, task.settings()) for task in tasks]
+        _check_env_names(tasks)
         signatures = {}
         for task, settings in expanded:
             for setting in settings:
@@ -108,7 +112,7 @@ class Plan:
         leaves = leaves_of(setting.algo, setting.env)
         return [self._shared.setdefault(text.describe(x), x) if x.ndim else x for x in leaves]
 
-    def _describe_env(self, env: Any) -> tuple[str, str]:
+    def _describe_env(self, env: Env) -> tuple[str, str]:
         """Its text, and a hash of its values. Both hash its tables, so they are made once."""
         if id(env) not in self._envs:
             self._envs[id(env)] = env, text.describe(env, self.arrays), stamps.values(env)
@@ -125,7 +129,7 @@ class Plan:
         base = type(task.algo).__name__, kept, env, task.steps, sorted(task.grid)
         origin = provenance(task.algo, task.env, task.steps)
         is_changed = task.grid and origin in ("tuned", "published")
-        shared = {
+        shared: Record = {
             "task": _hash(task.name, task.env_name, base, None),
             "tuned": f"{origin}, changed" if is_changed else origin,
         }
@@ -157,6 +161,7 @@ class Plan:
             "algorithm": task.name,
             "env": task.env_name,
             "steps": task.steps,
+            "unit": "episodes" if isinstance(setting.algo, PerEpisode) else "steps",
             "algorithm_settings": text.describe(setting.algo, self.arrays),
             "env_settings": env,
             "protocol": setting.env.protocol(),
@@ -212,15 +217,15 @@ class Plan:
         return all(map(np.array_equal, *read))
 
 
-def _identity(value: Any) -> Any:
+def _identity(value: object) -> tuple[type, str] | int:
     return (type(value), repr(value)) if isinstance(value, int | float | str) else id(value)
 
 
-def _labels(values: Iterable[Any]) -> dict[Any, Any]:
+def _labels(values: Iterable[object]) -> dict[tuple[type, str] | int, Label]:
     """Each value's label by its `_identity`, numbered where several would get the same one."""
     shown = {_identity(value): label(value) for value in values}
     objects = {key: name for key, name in shown.items() if isinstance(key, int)}
-    counts, places = Counter(objects.values()), Counter[Any]()
+    counts, places = Counter(objects.values()), Counter[Label]()
     for key, name in objects.items():
         places[name] += 1
         shown[key] = name if counts[name] == 1 else f"{name} #{places[name]}"
@@ -232,11 +237,11 @@ def _precision(program: Program) -> str:
     return f"{settings} on a {jax.default_backend()}{'' if on_cpu() else ' in the plain forms'}"
 
 
-def _hash(*parts: Any) -> str:
+def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def seed_list(seeds: Any) -> Sequence[int]:
+def seed_list(seeds: object) -> Sequence[int]:
     """The seeds that a count or a list stands for."""
     if isinstance(seeds, str) or not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0:
         return range(checks.whole(1, MAX_RUNS)("seeds", seeds))
@@ -258,3 +263,33 @@ def _check_size(tasks: Sequence[Task], seeds: int) -> None:
     (name, env), count = Counter((task.name, task.env_name) for task in tasks).most_common(1)[0]
     if count > 1:
         raise InputError(f"{name} on {env} appears {count} times; give each a name of its own")
+
+
+def _check_env_names(tasks: Sequence[Task]) -> None:
+    """Refuse two environments under one name, whose scores would be compared as if on one task."""
+    by_name: dict[str, list[Task]] = {}
+    for task in tasks:
+        by_name.setdefault(task.env_name, []).append(task)
+    for name, namesakes in by_name.items():
+        # The results name the values on `env.` axes, so the environments may differ in those.
+        point = {
+            axis.removeprefix(ENV): values[0]
+            for task in namesakes
+            for axis, values in task.values.items()
+            if axis.startswith(ENV)
+        }
+        first, *others = {id(task.env): task for task in namesakes}.values()
+        for other in others:
+            if _env_at(first, point) != _env_at(other, point):
+                raise InputError(
+                    f"{first.name} and {other.name} have different environments that are both "
+                    f"called {name}; give each Task an env_name of its own"
+                )
+
+
+def _env_at(task: Task, point: Mapping[str, object]) -> tuple[str | None, ...]:
+    """The text, values and code of a task's environment, with these values if they fit it."""
+    env = task.env
+    with contextlib.suppress(InputError):
+        env = make_with(env, point) if point else env
+    return text.describe(env), stamps.values(env), stamps.fingerprints(task.algo, env)["env"]

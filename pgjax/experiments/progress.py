@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -27,7 +26,7 @@ def progress_bar(total_steps: int, total_runs: int, enabled: bool) -> Iterator[S
         *columns, console=console, disable=not (enabled and console.is_terminal)
     )
     task = bar.add_task("compiling", total=total_steps)
-    cell: Any = None
+    cell = None
     if enabled and console.is_jupyter:
         # A plain display that is updated in place needs no widget extension.
         from IPython.display import display

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,13 @@ from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.experiments import stored_agents
 from pgjax.experiments.grid import Task
-from pgjax.experiments.labels import Labels, setting_name, task_name
-from pgjax.experiments.plan import Plan, Run
+from pgjax.experiments.labels import Labels, setting_name, task_name, unit_of
+from pgjax.experiments.plan import Plan, Record, Run
 from pgjax.experiments.scoreboard import Place, Scoreboard, worst_value
 from pgjax.experiments.store import Store, seeds_in
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _LEADING = ("step", "eval_return", "train_return", "diverged")
 _BEST = "Each algorithm's best setting, scored on seeds that did not choose it"
@@ -42,9 +45,7 @@ class Results:
         self._store, self._live = store, plan.settings if plan else {}
         self.manifest = store.manifest()
         """The stored description: settings, seeds, package versions and hardware."""
-        self.settings: dict[str, dict[str, Any]] = (
-            plan.records if plan else self.manifest["settings"]
-        )
+        self.settings: dict[str, Record] = plan.records if plan else self.manifest["settings"]
         """Each setting's record, by its id."""
         self._seeds = {
             setting: set(plan.seeds if plan else seeds_in(self.manifest, setting))
@@ -99,9 +100,25 @@ class Results:
         return pd.concat(frames).sort_values(["setting", "seed", "row"], ignore_index=True)
 
     @functools.cached_property
+    def as_run(self) -> dict[str, Record]:
+        """The `settings`, each with `steps_taken`: its runs' median environment steps, or None."""
+        last = self._rows.groupby(["setting", "seed"], observed=True)["step"].last()
+        taken: dict[str, list[int]] = defaultdict(list)
+        in_episodes = {key for key, record in self.settings.items() if unit_of(record) != "steps"}
+        inner_steps = functools.cache(lambda name: self._store.inner_steps(name))
+        for run, steps in last.items():
+            if run[0] in in_episodes:
+                steps = inner_steps(self._files[run]).get(run)
+            taken[run[0]] += [] if steps is None else [steps]
+        return {
+            key: record | {"steps_taken": round(np.median(taken[key])) if taken[key] else None}
+            for key, record in self.settings.items()
+        }
+
+    @functools.cached_property
     def labels(self) -> Labels:
         """What tells the settings apart."""
-        return Labels(self.settings, self.axes)
+        return Labels(self.as_run, self.axes)
 
     def _labelled(self, frame: pd.DataFrame) -> pd.DataFrame:
         labels = self.labels.names.loc[frame["setting"].astype(str)].reset_index(drop=True)
@@ -204,7 +221,7 @@ class Results:
 
     def plot(
         self, score: str | None = None, limit: int = 7, lower_is_better: bool | None = None
-    ) -> Any:
+    ) -> "Figure":
         """Learning curves as a matplotlib figure, with a panel for each environment.
 
         If `limit` lines cannot show every setting, it shows the best, cross-validated as in `best`.
@@ -215,10 +232,10 @@ class Results:
         judge, board = self.scoreboard(), self.scoreboard(score, lower_is_better)
         if not len(self._rows):
             raise InputError(f"no run in {self.path} has finished yet")
-        shown = panels(list(self.settings.values()), self._rivals(), judge, board, limit)
+        shown = panels(list(self.as_run.values()), self._rivals(), judge, board, limit)
         return plots.learning_curves(list(shown), board.metric.replace("_", " ").capitalize())
 
-    def find(self, **labels: Any) -> list[str]:
+    def find(self, **labels: object) -> list[str]:
         """The ids of the settings with this `algorithm`, `env_name` and these grid values."""
         return self.labels.find(labels)
 
@@ -259,9 +276,9 @@ class Results:
         *,
         setting: str | None = None,
         algo: Algorithm | None = None,
-        env: Any = None,
+        env: Env | str | None = None,
         unfinished: bool = False,
-        **labels: Any,
+        **labels: object,
     ) -> tuple[Algorithm, Any]:
         """One run's `(algo, state)`, chosen by its seed and its grid values or setting id.
 

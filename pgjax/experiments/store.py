@@ -11,7 +11,7 @@ import json
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ import filelock
 import numpy as np
 
 from pgjax.core import files
+from pgjax.core.counter import Counter
 from pgjax.core.errors import InputError
 from pgjax.core.files import Arrays, DamagedFile
 from pgjax.experiments import manifest as manifests
@@ -37,7 +38,7 @@ def chunk_name(runs: Sequence[Run]) -> str:
     return hashlib.sha256(repr(list(runs)).encode()).hexdigest()[:16] + ".npz"
 
 
-def runs_in(arrays: Any) -> list[Run]:
+def runs_in(arrays: Mapping[str, np.ndarray]) -> list[Run]:
     """The runs that a file holds, in the order of its arrays' first axis."""
     return [(setting.decode(), seed) for setting, seed in arrays["runs"].tolist()]
 
@@ -48,7 +49,8 @@ class Store:
     def __init__(self, path: str | Path | None) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="pgjax-") if path is None else None
         self._writing: dict[str, Any] = {}
-        self.path = Path(self._temporary.name if self._temporary else path).expanduser().absolute()  # type: ignore[arg-type]
+        folder = self._temporary.name if self._temporary else path or ""
+        self.path = Path(folder).expanduser().absolute()
 
     @property
     def is_temporary(self) -> bool:
@@ -73,6 +75,9 @@ class Store:
                     f"{self.path} holds a different experiment ({difference}); use another folder"
                 )
             return manifests.extended(manifest, plan)
+        nearest = next(x for x in (self.path, *self.path.parents) if x.is_symlink() or x.exists())
+        if not nearest.is_dir() and not self.path.exists():
+            raise InputError(f"{self.path} cannot be made, as {nearest} is not a folder")
         if self.path.exists() and not (self.path.is_dir() and self._is_free()):
             raise InputError(
                 f"{self.path} exists and holds no pgjax results; choose another folder"
@@ -110,12 +115,12 @@ class Store:
                 self._write_manifest(manifest, manifests.describe_machine())
             yield
 
-    def note_machine(self, machine: dict[str, Any]) -> None:
+    def note_machine(self, machine: Mapping[str, object]) -> None:
         """Record a machine that trains runs, once."""
         with locked(self.path / "locks" / "manifest.lock", wait=True):
             self._write_manifest(self.manifest(), machine)
 
-    def _write_manifest(self, manifest: Manifest, machine: dict[str, Any]) -> None:
+    def _write_manifest(self, manifest: Manifest, machine: Mapping[str, object]) -> None:
         if not any(machine.items() <= known.items() for known in manifest["machines"]):
             manifest["machines"].append({"date": datetime.date.today().isoformat(), **machine})
         with files.atomic(self.path / _MANIFEST, **self._writing) as file:
@@ -144,13 +149,29 @@ class Store:
     def discard_checkpoint(self, name: str) -> None:
         (self.path / "checkpoints" / name).unlink(missing_ok=True)
 
+    def discard_finished_checkpoints(self) -> None:
+        """Delete the checkpoints whose runs have all finished, in whichever chunks."""
+        held = {name: runs for name, runs, _ in self.sound_logs("checkpoints")}
+        if wanted := {run for runs in held.values() for run in runs}:
+            done = {run for _, runs, _ in self.sound_logs("curves", wanted) for run in runs}
+            for name in (name for name, runs in held.items() if done.issuperset(runs)):
+                self.discard_checkpoint(name)
+
+    def inner_steps(self, name: str) -> dict[Run, int]:
+        """The environment steps of a chunk's finished runs, whose own clocks count episodes."""
+        path = self.path / "agents" / name
+        with contextlib.suppress(DamagedFile), files.open_arrays(path) as archive:
+            words = {word: archive[f"state/inner/steps/{word}"] for word in ("high", "low")}
+            return dict(zip(runs_in(archive), np.asarray(Counter(**words)).tolist(), strict=True))
+        return {}  # a run that raised has no agent
+
     def read(self, folder: str, name: str) -> Arrays:
         """All the arrays of one file."""
         with files.open_arrays(self.path / folder / name) as archive:
             # Format 1 stored this argument of `savez` as an array, under NumPy 2.0 and 2.1.
             return {name: archive[name] for name in archive if name != "allow_pickle"}
 
-    def logs(self, folder: str) -> Iterator[tuple[str, list[Run], Any]]:
+    def logs(self, folder: str) -> Iterator[tuple[str, list[Run], np.ndarray]]:
         """As `sound_logs`. After the "curves" come the logs of the runs that raised."""
         yield from self.sound_logs(folder)
         if folder == "curves":
@@ -158,7 +179,7 @@ class Store:
 
     def sound_logs(
         self, folder: str, verify: Set[Run] = frozenset()
-    ) -> Iterator[tuple[str, list[Run], Any]]:
+    ) -> Iterator[tuple[str, list[Run], np.ndarray]]:
         """Each readable file of a folder with logs: its name, its runs and its log.
 
         A damaged file is named in a warning and passed over. A sweep gives the runs that it needs

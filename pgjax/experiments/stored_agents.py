@@ -7,7 +7,7 @@ import numpy as np
 from pgjax.algorithms.base import Algorithm
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
-from pgjax.experiments.plan import Setting
+from pgjax.experiments.plan import Record, Setting
 from pgjax.experiments.store import Store, runs_in
 from pgjax.storage import agents, stamps
 
@@ -15,7 +15,7 @@ from pgjax.storage import agents, stamps
 def configuration(
     store: Store,
     setting: str,
-    record: dict[str, Any],
+    record: Record,
     live: Setting | None,
     algo: Algorithm | None,
     env: Env | None,
@@ -40,7 +40,7 @@ def configuration(
 def agent(
     store: Store,
     setting: str,
-    record: dict[str, Any],
+    record: Record,
     live: Setting | None,
     algo: Algorithm | None,
     env: Env | None,

@@ -7,11 +7,12 @@ import signal
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import jax
 from rich.filesize import decimal
 
+from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.core.memory import HOST, require_memory, tree_bytes
@@ -20,13 +21,16 @@ from pgjax.experiments.cluster import Cluster, connected
 from pgjax.experiments.driver import Callback, Driver, remaining_jobs
 from pgjax.experiments.grid import Task
 from pgjax.experiments.jobs import Job
-from pgjax.experiments.plan import Group, Plan
+from pgjax.experiments.plan import Group, Plan, Run
 from pgjax.experiments.progress import progress_bar
 from pgjax.experiments.results import Results
 from pgjax.experiments.store import Store
 from pgjax.experiments.workers import Threads
 from pgjax.training.chunk import one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 # A value of the log, as read, in a table, and in the copies that tables are made with.
 _BYTES_IN_MEMORY = 32
@@ -54,12 +58,69 @@ class DryRun(NamedTuple):
         )
 
 
+Algorithms = (
+    Algorithm | str | Task | Sequence[Algorithm | str | Task] | Mapping[str, Algorithm | str]
+)
+
+
+class _Options(TypedDict, total=False):
+    """The keywords of `sweep` that do not decide what it returns."""
+
+    samples: int | None
+    search_seed: int
+    evaluations: int
+    episodes: int
+    greedy: bool
+    metrics: MetricsFunction | None
+    out: str | Path | None
+    checkpoint_seconds: float
+    callback: Callback | None
+    progress: bool
+    devices: Sequence[object] | None
+    vectorize: bool | None
+    client: "Client | str | None"
+    shard: str | tuple[int, int]
+
+
+@overload
 def sweep(
-    algo: Any,
-    env: Any = None,
+    algo: Algorithms,
+    env: object = None,
     steps: int | str | None = None,
     seeds: int | Iterable[int] = 8,
-    grid: Mapping[str, Any] | None = None,
+    grid: Mapping[str, object] | None = None,
+    *,
+    dry_run: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> Results: ...
+@overload
+def sweep(
+    algo: Algorithms,
+    env: object = None,
+    steps: int | str | None = None,
+    seeds: int | Iterable[int] = 8,
+    grid: Mapping[str, object] | None = None,
+    *,
+    dry_run: Literal[True],
+    **options: Unpack[_Options],
+) -> DryRun: ...
+@overload
+def sweep(
+    algo: Algorithms,
+    env: object = None,
+    steps: int | str | None = None,
+    seeds: int | Iterable[int] = 8,
+    grid: Mapping[str, object] | None = None,
+    *,
+    dry_run: bool,
+    **options: Unpack[_Options],
+) -> Results | DryRun: ...
+def sweep(
+    algo: Algorithms,
+    env: object = None,
+    steps: int | str | None = None,
+    seeds: int | Iterable[int] = 8,
+    grid: Mapping[str, object] | None = None,
     *,
     samples: int | None = None,
     search_seed: int = 0,
@@ -71,12 +132,12 @@ def sweep(
     checkpoint_seconds: float = 60.0,
     callback: Callback | None = None,
     progress: bool = True,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[object] | None = None,
     vectorize: bool | None = None,
-    client: Any = None,
+    client: "Client | str | None" = None,
     shard: str | tuple[int, int] = (0, 1),
     dry_run: bool = False,
-) -> Any:
+) -> Results | DryRun:
     """Train every seed at every point of the grid, and return `Results`.
 
     Args:
@@ -184,7 +245,7 @@ def _require_disk(needed: int, store: Store) -> None:
         )
 
 
-def _tasks(algo: Any, env: Any, **how: Any) -> list[Task]:
+def _tasks(algo: Algorithms, env: object, **how: Any) -> list[Task]:
     algos = _named(algo)
     if not any(isinstance(x, Task) for _, x in algos):
         if env is None:
@@ -202,13 +263,13 @@ def _tasks(algo: Any, env: Any, **how: Any) -> list[Task]:
     return [task for _, task in algos]
 
 
-def _named(values: Any) -> list[tuple[Any, Any]]:
+def _named(values: object) -> list[tuple[str | None, Any]]:
     if isinstance(values, Mapping):
         return [(str(name), value) for name, value in values.items()]
     return [(None, x) for x in (values if isinstance(values, list | tuple) else [values])]
 
 
-def _shard(shard: Any) -> tuple[int, int]:
+def _shard(shard: str | tuple[int, int]) -> tuple[int, int]:
     parts = shard.split("/") if isinstance(shard, str) else shard
     if len(parts) != 2:
         raise InputError(f"shard must be I/N, such as 0/4, not {shard!r}")
@@ -216,7 +277,7 @@ def _shard(shard: Any) -> tuple[int, int]:
     return checks.whole(0, shards - 1)("the I of shard I/N", parts[0]), shards
 
 
-def _dry_run(plan: Plan, runs: Any, store: Store, workers: Threads | Cluster) -> DryRun:
+def _dry_run(plan: Plan, runs: Sequence[Run], store: Store, workers: Threads | Cluster) -> DryRun:
     pending = remaining_jobs(plan, runs, store, workers, repair=False)
     chunk_bytes = [job.width * job.group.program.bytes_per_run for job in pending]
     return DryRun(

@@ -48,7 +48,7 @@ class TensorBoard:
             first = b"" if file.tell() else self._record(file_version="brain.Event:2")
             file.write(first + self._record(step=row["step"], summary={"value": values}))
 
-    def _record(self, **fields: Any) -> bytes:
+    def _record(self, **fields: object) -> bytes:
         """An event in the TFRecord format: its length, then itself, each with a checksum."""
         event = self._event(wall_time=time.time(), **fields).SerializeToString()
         parts = struct.pack("<Q", len(event)), event

@@ -81,7 +81,7 @@ class TomlSource:
             if (characters_left := characters_left - len(before)) < 0:
                 return None  # the key alone will do, sooner than a long search
             with contextlib.suppress(tomllib.TOMLDecodeError):
-                table: Any = tomllib.loads(before)
+                table: object = tomllib.loads(before)
                 for key in place:
                     table = table.get(key) if isinstance(table, dict) else None
                 if table is not None:

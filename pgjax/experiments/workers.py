@@ -37,7 +37,7 @@ class Threads:
             self.count = max(1, min(max(self.count, _cores()), fitting))
             self._can_share = fitting >= 2 * self.count and len(devices) == 1
             self.memory //= self.count
-        self.machines: list[dict[str, Any]] = []
+        self.machines: list[dict[str, object]] = []
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for slot in range(self.count):
             self._idle.put(devices[slot % len(devices)])
@@ -61,7 +61,9 @@ class Threads:
             # A failure is raised again when a job needs the program.
             self._compilers.submit(program.compiled, width, self._first, self.vectorize)
 
-    def submit(self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float) -> Future[Any]:
+    def submit(
+        self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float
+    ) -> Future[Arrays | None]:
         """Start training a job for about `seconds`."""
 
         def leg() -> Arrays | None:

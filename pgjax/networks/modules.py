@@ -1,8 +1,8 @@
 """The one protocol through which every feed-forward torso is called, and its adapters.
 
-A torso's variables are a dict. `"torso"` holds its parameters. One that behaves otherwise in
-training also has `"not-trained"`, with statistics such as batch normalisation's, and is in training wherever
-`in_training` has added a `"key"`.
+A torso's variables are a dict. "torso" holds its parameters. One that behaves otherwise in training
+also has "not-trained", for such things as batch statistics, and is in training wherever
+`in_training` has added a "key".
 """
 
 import inspect

@@ -154,7 +154,7 @@ class Network(NamedTuple):
             return params
         if valid is not None:
             raise InputError(
-                "a network with batch statistics would count the padding; give batches without valid"
+                "a network with batch statistics would count the padding; leave out batch.valid"
             )
         module, rows = module_for(self.torso, self.space), as_rows(obs, self.space)
         return params | {STATISTICS: module.apply(in_training(params, key), rows)[1]}

@@ -23,6 +23,8 @@ from pgjax.core.trees import Params, Tree
 from pgjax.networks.layers import initializer
 from pgjax.networks.torsos import MLP
 
+_USUAL_TORSO = MLP((64,))
+
 Gates = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 """The next memory, from the input's products W x, the output's products U h, and the memory."""
 
@@ -77,7 +79,7 @@ class Cell:
 class _Gated(Cell):
     size: int = 32
     """The number of units."""
-    torso: Any = MLP((64,))
+    torso: Any = _USUAL_TORSO
     """The feed-forward network before the cell."""
 
     def __post_init__(self) -> None:
@@ -165,7 +167,7 @@ class Recurrent(Cell):
 
     cell: nn.RNNCellBase
     """Its carry starts at zero."""
-    torso: Any = MLP((64,))
+    torso: Any = _USUAL_TORSO
     """The feed-forward network before the cell."""
 
     def __post_init__(self) -> None:

@@ -114,6 +114,6 @@ def step_if(
 def scan_steps(
     step: Callable[[Carry, Tree], tuple[Carry, Metrics]], carry: Carry, inputs: Tree
 ) -> tuple[Carry, Metrics]:
-    """Fold `step(carry, row)` over the rows of `inputs`, and average the metrics that it reports."""
+    """Fold `step(carry, row)` over the rows of `inputs`, and average its metrics."""
     carry, metrics = jax.lax.scan(step, carry, inputs)
     return carry, jax.tree.map(jnp.nanmean, metrics)

@@ -194,7 +194,7 @@ Choice = Categorical | EpsilonGreedy | Joint
 
 
 def over_actions(numbers: Categorical | EpsilonGreedy, spec: Spec) -> Choice:
-    """A distribution over `spec.num_actions` numbers as one over the actions that they stand for."""
+    """A distribution over `spec.num_actions` numbers as one over the actions behind them."""
     return Joint(numbers, spec.action) if isinstance(spec.action, MultiDiscrete) else numbers
 
 

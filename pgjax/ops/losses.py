@@ -24,7 +24,7 @@ _MAX_LOG_RATIO = 20.0
 
 
 class PolicySample(struct.PyTreeNode):
-    """What a policy loss sees of a minibatch: `[B]` steps, or `[T, B]` if the policy has a memory."""
+    """What a policy loss sees of a minibatch: `[B]` steps, or `[T, B]` with a memory."""
 
     obs: Obs
     """The observation, not normalised."""

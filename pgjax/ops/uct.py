@@ -131,7 +131,7 @@ def uct_search(
     ucb: Scalar,
     max_backup_visits: Scalar,
 ) -> jax.Array:
-    """Q `[A]` at the `root`, by UCT (Kocsis and Szepesvári 2006). It is −inf for barred actions.
+    """Q `[A]` at the `root`, by UCT (Kocsis and Szepesvári 2006). Barred actions get −inf.
 
     `simulate(key, state, action)` gives the next state, the reward, whether the episode is over,
     and the actions `[A]` that are allowed next. Those, and the root's, are None without a mask.

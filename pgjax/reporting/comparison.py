@@ -3,14 +3,21 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from pgjax.analysis import plots, statistics
 from pgjax.core.errors import InputError, lookup
-from pgjax.experiments.labels import Record, conditions, task_name
+from pgjax.experiments.labels import (
+    Record,
+    budget_range,
+    budgets_need_showing,
+    conditions,
+    task_name,
+    unit_of,
+)
 from pgjax.experiments.results import Results
 from pgjax.experiments.scoreboard import Place
 
@@ -26,7 +33,7 @@ class Comparison:
     """
 
     def __init__(self, results: Results, bounds: Mapping[str, tuple[float, float]] | None) -> None:
-        self._board, self._records = results.scoreboard(), list(results.settings.values())
+        self._board, self._records = results.scoreboard(), list(results.as_run.values())
         self._places: dict[str, dict[str, Place]] = {}
         for place in results.first_places():
             record, runs = self._records[place.setting], place.runs[place.runs >= 0]
@@ -41,7 +48,7 @@ class Comparison:
         }
         """By algorithm, an array of runs for each task."""
         self.left_out = sorted({x["algorithm"] for x in self._records} - set(self.scores))
-        self._budgets_differ = len({record["steps"] for record in self._records}) > 1
+        self._shows_budgets = budgets_need_showing(self._records)
 
     def _compared(self, name: str) -> list[Place]:
         return [self._places[name][task] for task in self.bounds]
@@ -50,11 +57,9 @@ class Comparison:
         return max(place.confidence for name in names for place in self._compared(name))
 
     def _conditions(self, places: list[Place]) -> dict[str, str]:
-        """The budgets if they differ, and whether the settings were tuned, over these tasks."""
+        """The budgets where they matter, and whether the settings were tuned, over these tasks."""
         records: list[Record] = [self._records[place.setting] for place in places]
-        by_budget = sorted(records, key=lambda record: record["steps"])
-        ends = dict.fromkeys(conditions(by_budget[end])[0] for end in (0, -1))
-        budget = {"budget": " to ".join(ends)} if self._budgets_differ else {}
+        budget = {"budget": budget_range(records)} if self._shows_budgets else {}
         counts = Counter(filter(None, (conditions(record)[1] for record in records)))
         parts = [f"{x} on {count}" if count < len(records) else x for x, count in counts.items()]
         return budget | ({"tuned": "; ".join(parts)} if parts else {})
@@ -73,7 +78,7 @@ class Comparison:
         """Each algorithm's IQM, mean and median, with their intervals."""
         rows = []
         for name, scores in self.scores.items():
-            row: dict[str, Any] = {"algorithm": name, **self._conditions(self._compared(name))}
+            row: dict[str, object] = {"algorithm": name, **self._conditions(self._compared(name))}
             for statistic in _STATISTICS:
                 columns = statistic, f"{statistic}_low", f"{statistic}_high"
                 estimate = statistics.aggregate(scores, statistic, self._confidence(name))
@@ -101,7 +106,7 @@ class Comparison:
 
     def speeds(self) -> pd.DataFrame:
         """How soon each winner's runs reach a normalised score of 0.9. Failed ones never do."""
-        rows = []
+        rows, has_episodes = [], "episodes" in map(unit_of, self._records)
         for (name, own), (task, (low, high)) in itertools.product(
             self._places.items(), self.bounds.items()
         ):
@@ -113,11 +118,12 @@ class Comparison:
                 rows.append(
                     {"algorithm": name, "env": task, **self._conditions([place]), "score": goal}
                     | {"median_steps": median if median < np.inf else np.nan}
+                    | ({"unit": unit_of(self._records[place.setting])} if has_episodes else {})
                     | {"reached": int(np.isfinite(first).sum()), "runs": len(first)}
                 )
         return pd.DataFrame(rows)
 
-    def interval_figure(self) -> Any:
+    def interval_figure(self) -> Figure:
         """The aggregates as points with their intervals."""
         table = self.aggregates()
         labels = [plots.plain(self._label(name).replace(" (", "\n(")) for name in self.scores]
@@ -135,7 +141,7 @@ class Comparison:
             ax.set_ylim(len(table) - 0.5, -0.5)
         return figure
 
-    def profile_figure(self) -> Any:
+    def profile_figure(self) -> Figure:
         """The share of runs above each normalised score."""
         figure, (ax,) = plots.panels(1)
         everything = np.concatenate([[0, 1], *itertools.chain(*self.scores.values())])

@@ -5,51 +5,52 @@ import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
 import pandas as pd
+from matplotlib.figure import Figure
 
 from pgjax.core.errors import InputError
+from pgjax.experiments.labels import departs_from_budget, unit_of
 from pgjax.experiments.results import Results
 from pgjax.reporting import sensitivity, tables
 from pgjax.reporting.comparison import Comparison
+from pgjax.reporting.outputs import OutputFolder, rendered
 
 _MAX_PAGE_ROWS = 300
 
 
 class _Page:
-    """Collects the page's blocks, and writes each one's files as it is added."""
+    """Collects the page's blocks, and the content of each one's files."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self) -> None:
+        self.contents: dict[str, bytes] = {}
         self._names: set[str] = set()
-        self.sections: dict[str, list[dict[str, Any]]] = {}
+        self.sections: dict[str, list[Mapping[str, object]]] = {}
 
     def _files(self, kind: str, name: str, *suffixes: str) -> list[str]:
         stem = re.sub(r"[^\w-]+", "_", name)[:80]
         while f"{kind}/{stem}" in self._names:
             stem += "_more"
         self._names.add(f"{kind}/{stem}")
-        (self._folder / kind).mkdir(parents=True, exist_ok=True)
         return [f"{kind}/{stem}.{suffix}" for suffix in suffixes]
 
-    def figure(self, section: str, name: str, figure: Any, caption: str) -> None:
+    def figure(self, section: str, name: str, figure: Figure, caption: str) -> None:
         pdf, png = files = self._files("figures", name, "pdf", "png")
         with plt.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
-            figure.savefig(self._folder / pdf)
-        figure.savefig(self._folder / png, dpi=150)
+            self.contents[pdf] = rendered(figure, "pdf")
+        self.contents[png] = rendered(figure, "png", dpi=150)
         plt.close(figure)
-        image = base64.b64encode((self._folder / png).read_bytes()).decode()
+        image = base64.b64encode(self.contents[png]).decode()
         width = round(figure.get_figwidth() * 96)
         block = {"caption": caption, "files": files, "image": image, "width": width}
         self.sections.setdefault(section, []).append(block)
 
     def table(self, section: str, name: str, table: pd.DataFrame, caption: str) -> None:
         csv, tex = files = self._files("tables", name, "csv", "tex")
-        (self._folder / csv).write_text(tables.to_csv(table), "utf-8")
-        (self._folder / tex).write_text(tables.to_latex(table), "utf-8")
+        self.contents[csv] = tables.to_csv(table).encode()
+        self.contents[tex] = tables.to_latex(table).encode()
         if len(table) > _MAX_PAGE_ROWS:
             caption += f" The first {_MAX_PAGE_ROWS} of {len(table):,} rows; the files have all."
         shown = table.head(_MAX_PAGE_ROWS).itertuples(index=False)
@@ -69,15 +70,17 @@ def report(
 ) -> Path:
     """Write the report into `out`, by default `report` in the results' folder; return its page.
 
-    `bounds` gives an environment the scores that normalise to 0 and 1.
+    `bounds` gives an environment the scores that normalise to 0 and 1. If a file that pgjax did
+    not write is in the way, nothing is written.
     """
     summary = results.summary()
     if not summary["runs"].any():
         raise InputError(f"no run in {results.path} has finished yet")
     if out is None and results.is_temporary:
         raise InputError("these results have no lasting folder; say where the report goes with out")
-    folder = results.path / "report" if out is None else Path(out)
-    page, comparison = _Page(folder), Comparison(results, bounds)
+    folder = OutputFolder(results.path / "report" if out is None else Path(out))
+    folder.require_free(["index.html"])  # before the slow part
+    page, comparison = _Page(), Comparison(results, bounds)
 
     caption = "The interquartile mean (IQM) over seeds, with its 95% bootstrap interval."
     caption += " An arrowhead on the edge of a figure marks a score that failed runs made -inf."
@@ -107,8 +110,8 @@ def report(
         has_choice=has_choice,
         sections=page.sections,
     )
-    (folder / "index.html").write_text(html, "utf-8")
-    return folder / "index.html"
+    folder.write(page.contents | {"index.html": html.encode()})
+    return folder.path / "index.html"
 
 
 def _add_comparison(page: _Page, comparison: Comparison) -> None:
@@ -143,13 +146,15 @@ def _add_records(page: _Page, results: Results) -> None:
     columns = ["algorithm", "env", *results.axes, "seed", "step"]
     page.table("Diverged runs", "diverged", first[columns], caption)
 
+    is_unlike = any(map(departs_from_budget, results.as_run.values()))
     rows = [
         {"setting": results.name(setting), "steps": record["steps"]}
+        | ({"unit": unit_of(record), "steps_taken": record["steps_taken"]} if is_unlike else {})
         | ({"tuned": record["tuned"]} if "tuned" in record else {})
         | {"algorithm": record["algorithm_settings"], "env": record["env_settings"]}
         | {"protocol": _pairs(record["protocol"])}
         | {"seeds": ", ".join(f"{a}-{b - 1}" for a, b in results.manifest["seeds"][setting])}
-        for setting, record in results.settings.items()
+        for setting, record in results.as_run.items()
     ]
     caption = f"Logging: {_pairs(results.manifest['logging'])}."
     page.table("Settings", "settings", pd.DataFrame(rows), caption)
@@ -157,7 +162,7 @@ def _add_records(page: _Page, results: Results) -> None:
     page.table("Settings", "machines", machines, "Package versions and hardware.")
 
 
-def _pairs(value: Any) -> Any:
+def _pairs(value: object) -> object:
     if isinstance(value, dict):
         return ", ".join(f"{key} {item}" for key, item in value.items())
     return ", ".join(value) if isinstance(value, list) else value

@@ -1,16 +1,28 @@
 """Figures of how the score depends on a grid's axes. Each choice in them is cross-validated."""
 
+import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
 
 from pgjax.analysis import plots
-from pgjax.experiments.labels import conditions, task_name
+from pgjax.experiments.labels import (
+    Record,
+    budget_range,
+    budgets_need_showing,
+    conditions,
+    task_name,
+)
 from pgjax.experiments.results import Results
 from pgjax.reporting.tables import cell
+
+Group = TypeVar("Group")
 
 _MAX_CELLS_A_SIDE = 16
 _MAX_PANELS = 12
@@ -22,13 +34,16 @@ def _best_at(results: Results, axes: tuple[str, ...]) -> pd.DataFrame:
     `env` names the task less these axes, and `legend` the algorithm with its budget and tuning.
     """
     best = results.best(by=axes).dropna(subset=list(axes))
-    records = [results.settings[setting] for setting in best.index]
-    budgets_differ = len({record["steps"] for record in results.settings.values()}) > 1
-    notes: dict[tuple[str, str], dict[str, None]] = {}
+    records = [results.as_run[setting] for setting in best.index]
+    shows_budgets = budgets_need_showing(results.as_run.values())
     keys = [(record["algorithm"], task_name(record, without=axes)) for record in records]
+    lines: dict[tuple[str, str], list[Record]] = {}
     for key, record in zip(keys, records, strict=True):
-        said = conditions(record)[0 if budgets_differ else 1 :]
-        notes.setdefault(key, {}).update(dict.fromkeys(filter(None, said)))
+        lines.setdefault(key, []).append(record)
+    notes = {}
+    for key, own in lines.items():
+        tuned = dict.fromkeys(filter(None, (conditions(record)[1] for record in own)))
+        notes[key] = [budget_range(own), *tuned] if shows_budgets else list(tuned)
     best["env"] = [task for _, task in keys]
     best["legend"] = [f"{x[0]} ({'; '.join(notes[x])})" if notes[x] else x[0] for x in keys]
     counts = best.groupby(["algorithm", "env"])[list(axes)].transform("nunique")
@@ -39,7 +54,7 @@ def _is_numeric(values: pd.Series) -> bool:
     return all(isinstance(x, int | float) and not isinstance(x, bool) for x in values.tolist())
 
 
-def _ordered(values: pd.Series) -> list[Any]:
+def _ordered(values: pd.Series) -> list[object]:
     unique = values.drop_duplicates()
     return sorted(unique.tolist()) if _is_numeric(unique) else unique.tolist()
 
@@ -48,11 +63,11 @@ def _scale(values: pd.Series) -> str:
     return "log" if values.min() > 0 and values.max() >= 10 * values.min() else "linear"
 
 
-def _pages(groups: list[Any]) -> Iterator[list[Any]]:
+def _pages(groups: list[Group]) -> Iterator[list[Group]]:
     return (groups[first : first + _MAX_PANELS] for first in range(0, len(groups), _MAX_PANELS))
 
 
-def line_figures(results: Results) -> Iterator[tuple[str, Any]]:
+def line_figures(results: Results) -> Iterator[tuple[str, Figure]]:
     """For each axis, the best IQM at each of its values: a panel a task."""
     algorithms = results.labels.names["algorithm"].unique().tolist()
     for axis in results.axes:
@@ -70,7 +85,9 @@ def line_figures(results: Results) -> Iterator[tuple[str, Any]]:
                     ax.set_xscale(_scale(rows[axis]))
                 else:
                     names = [plots.plain(value) for value in values]
-                    slanted = {"rotation": 20, "ha": "right"} if sum(map(len, names)) > 50 else {}
+                    slanted: dict[str, Any] = (
+                        {"rotation": 20, "ha": "right"} if sum(map(len, names)) > 50 else {}
+                    )
                     ax.set_xticks(range(len(values)), names, **slanted)
                     ax.set_xlim(-0.5, len(values) - 0.5)
                 ax.set(
@@ -80,7 +97,7 @@ def line_figures(results: Results) -> Iterator[tuple[str, Any]]:
             yield axis, figure
 
 
-def _draw_line(ax: Any, best: pd.DataFrame, edges: plots.Edges, index: int, joined: bool) -> None:
+def _draw_line(ax: Axes, best: pd.DataFrame, edges: plots.Edges, index: int, joined: bool) -> None:
     style, name = plots.line_style(index), best["algorithm"].iloc[0]
     ends = edges.clip(best["iqm_low"]), edges.clip(best["iqm_high"])
     ax.vlines(best["x"], *ends, color=style["color"], alpha=0.5)
@@ -96,7 +113,7 @@ def _draw_line(ax: Any, best: pd.DataFrame, edges: plots.Edges, index: int, join
         ax.plot(failed, np.full(len(failed), 0.06), "x", label=label, **at_the_foot)
 
 
-def heat_maps(results: Results) -> Iterator[tuple[tuple[str, str], Any]]:
+def heat_maps(results: Results) -> Iterator[tuple[tuple[str, str], Figure]]:
     """For each pair of axes, the best IQM in each cell: a panel an algorithm and task."""
     for pair in itertools.combinations(results.axes, 2):
         for page in _pages(list(_best_at(results, pair).groupby(["legend", "env"], sort=False))):
@@ -109,7 +126,7 @@ def heat_maps(results: Results) -> Iterator[tuple[tuple[str, str], Any]]:
             yield pair, figure
 
 
-def _draw_cells(ax: Any, rows: pd.DataFrame, across: str, up: str) -> Any:
+def _draw_cells(ax: Axes, rows: pd.DataFrame, across: str, up: str) -> ScalarMappable:
     xs, ys = _ordered(rows[across]), _ordered(rows[up])
     is_dense = len(rows.drop_duplicates([across, up])) == len(xs) * len(ys)
     if not is_dense and _is_numeric(rows[across]) and _is_numeric(rows[up]):
@@ -120,15 +137,15 @@ def _draw_cells(ax: Any, rows: pd.DataFrame, across: str, up: str) -> Any:
         return ax.scatter(rows[across], rows[up], c=rows["iqm"], s=70, cmap="viridis")
     best = np.full((len(ys), len(xs)), np.nan)
     best[[ys.index(y) for y in rows[up]], [xs.index(x) for x in rows[across]]] = rows["iqm"]
-    cells = {"origin": "lower", "aspect": "auto"}
-    ax.imshow(np.isneginf(best), cmap="gray_r", vmin=0, vmax=1, **cells)  # black where runs failed
-    image = ax.imshow(best, cmap="viridis", **cells)
+    draw = functools.partial(ax.imshow, origin="lower", aspect="auto")
+    draw(np.isneginf(best), cmap="gray_r", vmin=0, vmax=1)  # black where runs failed
+    image = draw(best, cmap="viridis")
     for set_ticks, values in ((ax.set_xticks, xs), (ax.set_yticks, ys)):
         shown = range(0, len(values), -(-len(values) // 8))
         set_ticks(shown, [plots.plain(cell(values[i])) for i in shown])
     if max(best.shape) <= _MAX_CELLS_A_SIDE // 2:
         for (y, x), score in np.ndenumerate(best):
-            is_dark = score == -np.inf or (np.isfinite(score) and image.norm(score) < 0.6)
+            is_dark = score == -np.inf or (np.isfinite(score) and np.less(image.norm(score), 0.6))
             colour = "white" if is_dark else "black"
             shown_score = "failed" if score == -np.inf else cell(score) or "no score"
             ax.text(x, y, shown_score, ha="center", va="center", color=colour, size=8)

@@ -1,7 +1,7 @@
 """Tables as CSV and LaTeX, in which users' names stay text."""
 
 import numbers
-from typing import Any
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -21,7 +21,7 @@ _LATEX = str.maketrans(
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """A value as the page and LaTeX show it."""
     if pd.isna(value):
         return ""
@@ -33,7 +33,7 @@ def cell(value: Any) -> str:
 def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
-    def inert(value: Any) -> Any:
+    def inert(value: object) -> object:
         return (
             f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
         )
@@ -49,14 +49,14 @@ def to_csv(table: pd.DataFrame) -> str:
 def to_latex(table: pd.DataFrame) -> str:
     """A `tabular` for the booktabs package."""
 
-    def escaped(value: Any) -> str:
+    def escaped(value: object) -> str:
         shown = cell(value).translate(_LATEX)
         if isinstance(value, str):
             return shown
         shown = shown.replace("inf", r"$\infty$")
         return f"$-${shown[1:]}".replace("$$", "") if shown.startswith("-") else shown
 
-    def line(values: Any) -> str:
+    def line(values: Iterable[object]) -> str:
         return " & ".join(map(escaped, values)) + r" \\"
 
     columns = "".join("r" if pd.api.types.is_numeric_dtype(x) else "l" for x in table.dtypes)

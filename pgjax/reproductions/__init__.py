@@ -3,9 +3,10 @@
 import importlib
 import pkgutil
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from pgjax.core.errors import lookup
+from pgjax.reporting.outputs import OutputFolder, rendered
 from pgjax.reproductions.kit import Outcome
 
 # These take hours on a CPU, so `all` leaves them out.
@@ -27,13 +28,14 @@ def reproduce(name: str, out: str | Path | None = None) -> Outcome:
     """Run one reproduction. With `out`, its figure is saved there as `NAME.png`."""
     name = lookup("reproduction", name, names())
     if out is not None:
+        OutputFolder(Path(out)).require_free([f"{name}.png"])  # before the slow part
         Path(out).mkdir(parents=True, exist_ok=True)
     outcome = module(name).run()
     if out is not None:
-        outcome.figure.savefig(Path(out) / f"{name}.png")
+        OutputFolder(Path(out)).write({f"{name}.png": rendered(outcome.figure, "png")})
     return outcome
 
 
-def module(name: str) -> Any:
+def module(name: str) -> ModuleType:
     """The module of a reproduction."""
     return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")

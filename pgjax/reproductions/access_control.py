@@ -3,8 +3,6 @@
 The book prints an average reward of about 2.31, far below what the task as described allows.
 """
 
-from typing import Any
-
 import numpy as np
 
 import pgjax as pg
@@ -14,8 +12,8 @@ STEPS, RUNS, ROWS = 2_000_000, 10, 20
 BEST_GAIN, BEST_EXPLORING_GAIN = 2.747642, 2.646894
 
 
-def share(algo: Any, state: Any, env: Any) -> dict[str, Any]:
-    policy = algo.policy(state, env.observations).probs
+def share(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> kit.Scores:
+    policy = kit.action_probs(algo, state, env.observations)
     return {"share": pg.exact.evaluate_average(env, policy).gain / BEST_GAIN}
 
 

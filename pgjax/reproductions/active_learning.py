@@ -5,7 +5,7 @@ an exit. In `four-by-three` an exit has four actions, and an optimist spends tri
 five times. So the book's count of 18 trials is checked in a copy whose exits have none.
 """
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,7 +16,9 @@ TRIALS, RUNS = 100, 1000
 EARLY_TRIALS, EARLY_RUNS = np.arange(6, 73, 6), 200
 
 
-def losses(algos: Any, world: Any, trials: int, runs: int, rows: int) -> np.ndarray:
+def losses(
+    algos: Mapping[str, pg.Algorithm], world: pg.FiniteMDP, trials: int, runs: int, rows: int
+) -> np.ndarray:
     results = kit.per_episode(algos, world, trials, runs, rows=rows, metrics=pg.exact.metrics)
     return kit.curves(results, "policy_loss")
 

@@ -3,8 +3,6 @@
 The source gives no rewards. Here gold pays 1, a skull −1, and γ is 0.9.
 """
 
-from typing import Any
-
 import numpy as np
 
 import pgjax as pg
@@ -13,8 +11,8 @@ from pgjax.reproductions import kit
 STEPS, RUNS, ROWS = 500_000, 16, 20
 
 
-def scores(algo: Any, state: Any, env: Any) -> dict[str, Any]:
-    probs = algo.policy(state, env.observations).probs
+def scores(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> kit.Scores:
+    probs = kit.action_probs(algo, state, env.observations)
     return {"east": probs[1, 1], "value": pg.exact.expected_return(env, probs, 0.9)}
 
 

@@ -14,7 +14,7 @@ STEPS, RUNS, ROWS = 1000, 1000, 20
 EXPECTED = {1: 114.4337, 7: 6.85, 8: 335.0012}
 
 
-def weights(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+def weights(algo: pg.Algorithm, state: Any, env: pg.FiniteMDP) -> kit.Scores:
     return {f"w{index}": state.params[index - 1] for index in EXPECTED}
 
 

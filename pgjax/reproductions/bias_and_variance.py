@@ -3,12 +3,11 @@
 The uniform policy on the 4×3 world, with a critic that has learnt a little, and with none.
 """
 
-from typing import Any
-
 import jax
 import numpy as np
 
 import pgjax as pg
+from pgjax.analysis.gradients import Measured
 from pgjax.reproductions import kit
 
 LAMBDAS = [0.0, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0]
@@ -29,7 +28,12 @@ def run() -> kit.Outcome:
         for state in critics.values()
     ]
 
-    def interval(measured: Any) -> kit.Estimate:
+    def p_value(measured: pg.GradientDiagnostics) -> float:
+        assert measured.p_value is not None  # the world is finite
+        return measured.p_value
+
+    def interval(measured: Measured | None) -> kit.Estimate:
+        assert measured is not None
         return kit.Estimate(*(measured.value + np.array([0, -2, 2]) * measured.error))
 
     backwards = jax.tree.map(np.negative, critics["Rough critic"].params["critic"])
@@ -41,23 +45,23 @@ def run() -> kit.Outcome:
         kit.above(
             "p-value for no bias at λ = 1",
             0.01,
-            rough[-1].p_value,
+            p_value(rough[-1]),
             source=kit.COMPUTED,
-            controls={"λ = 0": rough[0].p_value},
+            controls={"λ = 0": p_value(rough[0])},
         ),
         kit.above(
             "The same without a baseline",
             0.01,
-            none[-1].p_value,
+            p_value(none[-1]),
             source=kit.COMPUTED,
-            controls={"λ = 0": none[0].p_value},
+            controls={"λ = 0": p_value(none[0])},
         ),
         kit.below(
             "p-value for no bias at λ = 0",
             1e-6,
-            rough[0].p_value,
+            p_value(rough[0]),
             source=kit.COMPUTED,
-            controls={"λ = 1": rough[-1].p_value},
+            controls={"λ = 1": p_value(rough[-1])},
         ),
         kit.below(
             "Variance at λ = 0",

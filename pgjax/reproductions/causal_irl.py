@@ -31,7 +31,7 @@ def run() -> kit.Outcome:
     mdp, reward = grid()
     value, visits = pg.soft_visits(mdp, reward)
 
-    def error(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+    def error(algo: pg.MaxEntIRL, state: Any, env: pg.FiniteMDP) -> kit.Scores:
         return {"error": jnp.ptp(algo.rewards(state) - reward) / 2}
 
     rate = pg.LinearSchedule(0.05, 0, STEPS)

@@ -20,7 +20,7 @@ PUBLISHED = {
 }
 
 
-def algorithms() -> list[Any]:
+def algorithms() -> list[pg.Algorithm]:
     annealed, epsilon = pg.LinearSchedule(2.5e-4, 0, STEPS), pg.LinearSchedule(1, 0.05, STEPS / 2)
     rollouts: dict[str, Any] = {
         "num_envs": 4,

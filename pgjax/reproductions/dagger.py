@@ -35,12 +35,14 @@ def walk() -> pg.FiniteMDP:
 
 def guessing_cost(horizon: int) -> float:
     """The cost of a walker that is right on the path and tosses a coin on the verge."""
-    chain = [[1 - EPSILON, EPSILON, 0], [(1 - EPSILON) / 2, EPSILON / 2, 1 / 2], [0, 0, 1]]
+    chain = np.array(
+        [[1 - EPSILON, EPSILON, 0], [(1 - EPSILON) / 2, EPSILON / 2, 1 / 2], [0, 0, 1]]
+    )
     return sum(1 - np.linalg.matrix_power(chain, t + 1)[PATH, PATH] for t in range(horizon))
 
 
-def costs(algo: Any, state: Any, env: Any) -> np.ndarray:
-    probs = algo.policy(state, env.observations).probs
+def costs(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> np.ndarray:
+    probs = kit.action_probs(algo, state, env.observations)
     return -np.array([pg.exact.expected_return(env, probs, 1.0, T) for T in HORIZONS.tolist()])
 
 

@@ -15,7 +15,7 @@ EPISODES, RUNS, EPSILON = 50, 300, 0.1
 PUBLISHED = {0: 25, 5: 5, 50: 3}
 
 
-def best_length(maze: Any) -> float:
+def best_length(maze: pg.FiniteMDP) -> float:
     """The mean steps of an episode that follows a shortest path, but for its random actions."""
     policy = (1 - EPSILON) * pg.exact.solve(maze, 0.95).probs + EPSILON / maze.num_actions
     return float(pg.exact.occupancy(maze, policy, 1.0).sum())

@@ -3,7 +3,7 @@
 Both follow the exact gradient flow of the average reward, in float64.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ def policy(theta: jax.Array, obs: jax.Array) -> pg.Categorical:
     return pg.Categorical(jnp.outer(theta[obs], jnp.array([1, 0])))
 
 
-def flow(gradient: Any, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+def flow(gradient: Callable[..., jax.Array], **options: float) -> tuple[np.ndarray, np.ndarray]:
     """The times and the average rewards, until the reward is 1.9."""
     arguments = pg.make("kakade-two-state"), policy
     slope = jax.jit(lambda x: gradient(*arguments, x, objective="average_reward", **options))

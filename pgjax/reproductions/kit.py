@@ -1,17 +1,20 @@
 """What a reproduction is made with: claims and their verdicts, curves, and figures."""
 
 import enum
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy import stats
 
 import pgjax as pg
 from pgjax.analysis import plots
 from pgjax.analysis.statistics import Estimate
+from pgjax.experiments.sweep import Algorithms
 
 
 class Source(enum.StrEnum):
@@ -63,7 +66,7 @@ class Outcome(NamedTuple):
     """A reproduction's claims and its matplotlib figure."""
 
     claims: list[Claim]
-    figure: Any
+    figure: Figure
 
     @property
     def holds(self) -> bool:
@@ -72,10 +75,12 @@ class Outcome(NamedTuple):
 
 Sample = ArrayLike | Estimate
 """One value for each run, one exact number, or an estimate with its interval."""
+Scores = Mapping[str, np.ndarray | jax.Array]
+"""What a `metrics` function returns."""
 Controls = Mapping[str, Sample] | None
 
 
-def mean(runs: Any) -> Estimate:
+def mean(runs: ArrayLike) -> Estimate:
     """The mean over the first axis with its 95% t interval. A single number is exact."""
     runs = np.atleast_1d(np.asarray(runs, float))
     margin = stats.t.ppf(0.975, len(runs) - 1) * stats.sem(runs) if len(runs) > 1 else 0
@@ -156,36 +161,52 @@ def _claim(
     return Claim(text, expected.strip(), source, *judged(ours), tried)
 
 
-def untrained(algo: Any, env: Any, metrics: Callable[..., Mapping[str, Any]]) -> Mapping[str, Any]:
+class _OverActions(Protocol):
+    @property
+    def probs(self) -> jax.Array: ...
+
+
+def action_probs(algo: pg.Algorithm, state: pg.TrainState, obs: ArrayLike) -> jax.Array:
+    """The probabilities `[..., A]` of a policy over discrete actions."""
+    return cast(_OverActions, algo.policy(state, obs)).probs
+
+
+def untrained(algo: pg.Algorithm, env: pg.Env, metrics: Callable[..., Scores]) -> Scores:
     """The `metrics` of an agent that has learnt nothing, for a control."""
     return metrics(algo, algo.init(jax.random.key(0), env), env)
 
 
-def returns(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+def returns(algo: pg.Algorithm, state: pg.TrainState, env: pg.Env) -> Scores:
     """The mean return of fresh episodes, as metrics for `untrained`."""
     return {"return": pg.evaluate(algo, state, env, jax.random.key(1)).mean()}
 
 
-def curves(results: Any, metric: str) -> np.ndarray:
+def curves(results: pg.Results, metric: str) -> np.ndarray:
     """A sweep's log of one metric as `[settings, runs, rows]`, in the order of its grid."""
     log = results.to_dataframe()
     return log[metric].to_numpy(float).reshape(len(results.settings), log["seed"].nunique(), -1)
 
 
-def logged(algo: Any, env: Any, steps: int, runs: int | range, rows: int, **options: Any) -> Any:
+def logged(
+    algo: Algorithms, env: object, steps: int, runs: int | range, rows: int, **options: Any
+) -> pg.Results:
     """A sweep with `rows` rows in its log and no evaluation episodes."""
     return pg.sweep(algo, env, steps, runs, evaluations=rows, episodes=0, progress=False, **options)
 
 
 def per_episode(
-    algos: Mapping[str, Any], env: Any, episodes: int, runs: int | range, **options: Any
-) -> Any:
+    algos: Mapping[str, pg.Algorithm],
+    env: object,
+    episodes: int,
+    runs: int | range,
+    **options: Any,
+) -> pg.Results:
     """As `logged`, with a row for each episode unless `rows` says otherwise."""
     counted = {name: pg.PerEpisode(algo) for name, algo in algos.items()}
     return logged(counted, env, episodes, runs, **{"rows": episodes} | options)
 
 
-def figure(*panels: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+def figure(*panels: Mapping[str, object]) -> tuple[Figure, list[Axes]]:
     """A figure with an axes for each mapping of properties, such as `title` and `xlabel`."""
     drawn, axes = plots.panels(len(panels), (5.5, 3.8))
     for ax, properties in zip(axes, panels, strict=True):
@@ -193,7 +214,9 @@ def figure(*panels: Mapping[str, Any]) -> tuple[Any, list[Any]]:
     return drawn, axes
 
 
-def lines(ax: Any, x: Any, labels: Any, runs: Any, **style: Any) -> None:
+def lines(
+    ax: Axes, x: ArrayLike, labels: Iterable[object], runs: Iterable[Sample], **style: object
+) -> None:
     """For each label, the mean of its `[runs, points]` with a 95% band, or its one exact curve."""
     for label, own in zip(labels, runs, strict=True):
         found = own if isinstance(own, Estimate) else mean(np.atleast_2d(own))

@@ -21,7 +21,7 @@ PUBLISHED = {
 }
 
 
-def rmsprop(learning_rate: Any) -> Any:
+def rmsprop(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     return optax.rmsprop(learning_rate, decay=0.999, eps=1e-4, bias_correction=True)
 
 

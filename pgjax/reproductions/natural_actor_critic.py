@@ -19,11 +19,13 @@ SHARED: dict[str, Any] = {"network": pg.Linear(bias=False), "optimizer": "sgd", 
 SHARED |= {"critic_learning_rate": 0.02, "reward_learning_rate": 0.002}
 
 
-def gain(algo: Any, state: Any, env: Any) -> dict[str, Any]:
-    return {"gain": pg.exact.evaluate_average(env, algo.policy(state, env.observations).probs).gain}
+def gain(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> kit.Scores:
+    return {
+        "gain": pg.exact.evaluate_average(env, kit.action_probs(algo, state, env.observations)).gain
+    }
 
 
-def shares(algo: Any, instances: range, rates: list[float]) -> np.ndarray:
+def shares(algo: pg.Algorithm, instances: range, rates: list[float]) -> np.ndarray:
     """`[rates, instances, rows]`: 0 is the uniform policy's gain, and 1 the best."""
     mdps = {seed: pg.make("garnet", seed=seed, features=8, active_features=3) for seed in instances}
     low = np.array(

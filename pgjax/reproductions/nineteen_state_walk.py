@@ -4,8 +4,6 @@ The lowest errors are read from plots of Shangtong Zhang's replication. Each α 
 figure's runs, and scored on others.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,12 +20,14 @@ LOWEST = {
 }
 
 
-def error(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+def error(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> kit.Scores:
     errors = algo.value(state, jnp.arange(1, 20)) - jnp.linspace(-0.9, 0.9, 19)
     return {"rms": jnp.sqrt(jnp.mean(errors**2))}
 
 
-def errors(algos: Any, walk: Any, runs: range, **options: Any) -> np.ndarray:
+def errors(
+    algos: dict[str, pg.Algorithm], walk: pg.FiniteMDP, runs: range, **options: object
+) -> np.ndarray:
     """`[settings, runs]`. Runs that blow up count as an error of 1, which is off the chart."""
     results = kit.per_episode(algos, walk, EPISODES, runs, metrics=error, **options)
     return np.fmin(kit.curves(results, "rms").mean(-1), 1)

@@ -18,7 +18,7 @@ ETAS = 0.01, 0.1
 
 
 @jax.jit
-def objectives(algo: Any, mdp: Any) -> jax.Array:
+def objectives(algo: pg.Algorithm, mdp: pg.FiniteMDP) -> jax.Array:
     state = algo.init(jax.random.key(0), mdp)
     return jax.lax.scan(lambda s, _: algo.step(s, mdp), state, length=ITERATIONS + 1)[1][
         "objective"
@@ -43,7 +43,7 @@ def lock(length: int) -> pg.FiniteMDP:
     return pg.FiniteMDP(transitions, rewards, np.eye(length + 1)[0])
 
 
-def gaps(algo: Any, mdps: list[pg.FiniteMDP]) -> np.ndarray:
+def gaps(algo: pg.Algorithm, mdps: list[pg.FiniteMDP]) -> np.ndarray:
     """`[mdps, iterations]`."""
     return np.array(
         [

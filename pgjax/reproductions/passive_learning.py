@@ -1,7 +1,5 @@
 """Russell and Norvig: passive ADP learns the 4×3 world's utilities faster than TD."""
 
-from typing import Any
-
 import numpy as np
 
 import pgjax as pg
@@ -13,13 +11,13 @@ TRIALS, RUNS = 500, 200
 def run() -> kit.Outcome:
     world = pg.make("four-by-three")
     best, start = pg.exact.solve(world, 1.0), int(world.start.argmax())
-    given: dict[str, Any] = {"target_policy": best.policy, "gamma": 1.0}
+    given = {"target_policy": best.policy, "gamma": 1.0}
     algos = {
         "Passive ADP": pg.algorithm("passive-adp", **given),
         "TD": pg.algorithm("td", learning_rate=pg.VisitSchedule(steps=60), **given),
     }
 
-    def error(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+    def error(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> kit.Scores:
         return {"squared": (algo.value(state, start) - best.values[start]) ** 2}
 
     squared = kit.curves(

@@ -4,8 +4,6 @@ The errors are read from a plot of Shangtong Zhang's replication. It has 100 run
 allowed 5% and the standard error of that many runs.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,7 +15,7 @@ TD = {0.05: 0.037, 0.1: 0.05, 0.15: 0.068}
 MONTE_CARLO = (0.01, 0.02, 0.03, 0.04)
 
 
-def error(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+def error(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> kit.Scores:
     errors = algo.value(state, jnp.arange(1, 6)) - jnp.arange(1, 6) / 6
     return {"rms": jnp.sqrt(jnp.mean(errors**2))}
 

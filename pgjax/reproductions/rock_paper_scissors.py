@@ -1,7 +1,5 @@
 """Rock-paper-scissors against an opponent that adapts: play is uniform, but a well retires rock."""
 
-from typing import Any
-
 import numpy as np
 
 import pgjax as pg
@@ -12,8 +10,8 @@ MOVES = "rock", "paper", "scissors", "well"
 EQUILIBRIA = {"Three moves": (1 / 3, 1 / 3, 1 / 3), "With the well": (0, 1 / 3, 1 / 3, 1 / 3)}
 
 
-def chances(algo: Any, state: Any, env: Any) -> dict[str, Any]:
-    return dict(zip(MOVES, algo.policy(state, env.observations[0]).probs, strict=False))
+def chances(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> kit.Scores:
+    return dict(zip(MOVES, kit.action_probs(algo, state, env.observations[0]), strict=False))
 
 
 def run() -> kit.Outcome:

@@ -1,7 +1,5 @@
 """Mei et al. 2020, figure 1: how long the softmax gradient takes to leave a bad start."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -17,12 +15,12 @@ ESCAPES = {(0.05, 0.01, 0.94): 36, (0.01, 0.05, 0.94): 7526}
 def best_chances(start: tuple[float, ...]) -> np.ndarray:
     """The chance of the best arm at each iterate."""
     bandit = pg.FiniteMDP(np.ones((1, 3, 1)), [REWARDS])
-    algo: Any = pg.ExactPG(
+    algo = pg.ExactPG(
         network=pg.Linear(policy_weights=np.log(start).tolist()), gamma=0, learning_rate=0.4
     )
 
-    def iterate(state: Any, _: None) -> tuple[Any, jax.Array]:
-        return algo.step(state, bandit)[0], algo.policy(state, 0).probs[0]
+    def iterate(state: pg.TrainState, _: None) -> tuple[pg.TrainState, jax.Array]:
+        return algo.step(state, bandit)[0], kit.action_probs(algo, state, 0)[0]
 
     return np.asarray(
         jax.lax.scan(iterate, algo.init(jax.random.key(0), bandit), length=ITERATES)[1]

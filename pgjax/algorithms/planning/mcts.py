@@ -56,7 +56,7 @@ class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
 
     @jax.jit
     def plan(self, state: MCTSState, root: Tree, key: Key, obs: Obs = None) -> jax.Array:
-        """Q `[A]` by a search from the simulator's state `root`. With a mask, give its `obs` too."""
+        """Q `[A]` by a search from the simulator's state `root`. A mask needs its `obs` too."""
         spec = state.spec
         if spec.has_mask and obs is None:
             raise pg.InputError("plan needs obs, for the mask at the root")
@@ -78,7 +78,8 @@ class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
         mdp = state.model
         if not isinstance(mdp, pg.FiniteMDP) or mdp.features is not None:
             raise pg.InputError(
-                f"an observation of {mdp.name} is not enough to simulate from; use algo.plan(state, env_state, key)"
+                f"an observation of {mdp.name} is not enough to simulate from; "
+                "use algo.plan(state, env_state, key)"
             )
         # Searches take turns, as `vmap` would copy their trees at every step.
         q_values = jax.lax.map(lambda x: self.plan(state, mdp.state_at(x), state.key), obs.ravel())

@@ -38,7 +38,7 @@ class ExactPGState(pg.TrainState):
 
 
 class ExactPG(pg.Algorithm[ExactPGState], name="exact-pg"):
-    """θ += α ∇J, with ∇J = Σ d π ψ Q from the MDP's tables (Sutton et al. 2000; Agarwal et al. 2021).
+    """θ += α ∇J, with ∇J = Σ d π ψ Q from the MDP's tables (Sutton et al. 2000).
 
     No episode is played, and an iteration counts as one step.
     """

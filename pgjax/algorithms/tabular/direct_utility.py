@@ -43,7 +43,7 @@ class DirectUtility(pg.EpisodeAlgorithm[State], name="direct-utility"):
     observation_spaces = action_spaces = DISCRETE
 
     target_policy: GivenPolicy = None
-    """π: probabilities `[S, A]`, actions `[S]`, a function of the observation, or None for uniform."""
+    """π: probabilities `[S, A]`, actions `[S]`, a function of `obs`, or None for uniform."""
     learning_rate: Probability = pg.VisitSchedule()
     """α. The default, 1 / n, makes V the mean of the returns."""
     first_visit: bool = False

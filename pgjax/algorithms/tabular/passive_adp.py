@@ -36,7 +36,7 @@ class PassiveADP(pg.RolloutAlgorithm[PassiveADPState], name="passive-adp"):
     observation_spaces = action_spaces = DISCRETE
 
     target_policy: GivenPolicy = None
-    """π: probabilities `[S, A]`, actions `[S]`, a function of the observation, or None for uniform."""
+    """π: probabilities `[S, A]`, actions `[S]`, a function of `obs`, or None for uniform."""
     gamma: Fraction = 0.99
     """The discount γ."""
     sweeps: Size = 10

@@ -41,7 +41,7 @@ class TD(pg.RolloutAlgorithm[TDState], name="td"):
     observation_spaces = action_spaces = DISCRETE
 
     target_policy: GivenPolicy = None
-    """π: probabilities `[S, A]`, actions `[S]`, a function of the observation, or None for uniform."""
+    """π: probabilities `[S, A]`, actions `[S]`, a function of `obs`, or None for uniform."""
     behaviour_policy: GivenPolicy = None
     """The policy b to follow in its place. Steps then get the weight ρ = π(a|s) / b(a|s)."""
     learning_rate: Probability = 0.1

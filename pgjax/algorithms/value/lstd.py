@@ -43,7 +43,7 @@ class LSTD(pg.RolloutAlgorithm[LSTDState], name="lstd"):
     action_spaces = DISCRETE
 
     target_policy: GivenPolicy = None
-    """π: probabilities `[S, A]`, actions `[S]`, a function of the observation, or None for uniform."""
+    """π: probabilities `[S, A]`, actions `[S]`, a function of `obs`, or None for uniform."""
     behaviour_policy: GivenPolicy = None
     """The policy b to follow in its place. Steps then get the weight ρ = π(a|s) / b(a|s)."""
     features: OptionalFunction = None

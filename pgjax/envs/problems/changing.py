@@ -1,6 +1,6 @@
 """Mazes whose wall moves while the agent learns (Sutton and Barto, section 8.3)."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from pgjax.core.spec import Spec
 from pgjax.envs.finite import FiniteMDP, Position
 from pgjax.envs.gridworld import gridworld
 from pgjax.envs.registry import problem
+
+Tree = TypeVar("Tree")
 
 
 class Progress(NamedTuple):
@@ -65,7 +67,7 @@ class ChangingMDP(Env):
         )
         return step._replace(obs=obs, state=Progress(position, state.clock + 1, changed))
 
-    def _either(self, changed: jax.Array, method: str, key: Key, *args: Any) -> Any:
+    def _either(self, changed: jax.Array, method: str, key: Key, *args: object) -> Any:
         new = getattr(self.after, method)(jax.random.clone(key), *args)
         return _select(changed, new, getattr(self.before, method)(key, *args))
 
@@ -80,7 +82,7 @@ class ChangingMDP(Env):
         return self.replace(**changes)
 
 
-def _select(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
+def _select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
 
 

@@ -11,6 +11,8 @@ from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.registry import problem
 
+_ACTIVE = 3
+
 
 @problem("garnet")
 def garnet(
@@ -20,7 +22,7 @@ def garnet(
     reward_noise: float = 0.1,
     seed: int = 0,
     features: int = 0,
-    active_features: int = 3,
+    active_features: int = _ACTIVE,
 ) -> FiniteMDP:
     """Garnet(n, m, b, σ) (Bhatnagar et al. 2009). It never terminates, and starts anywhere.
 
@@ -36,6 +38,8 @@ def garnet(
     cuts = np.sort(rng.random((states, actions, shape[2] - 1)))
     rewards = rng.normal(size=shape)
     length = checks.count("features", features)
+    if not length and checks.count("active_features", active_features) != _ACTIVE:
+        raise InputError("active_features has no effect without features; give that as well")
     return FiniteMDP(
         np.diff(cuts, prepend=0, append=1),
         rewards,

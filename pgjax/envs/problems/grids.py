@@ -1,6 +1,6 @@
 """The textbooks' gridworlds."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.gridworld import gridworld
@@ -30,8 +30,8 @@ def dyna_maze(slip: float = 0.0) -> FiniteMDP:
 
 @problem("gridworld")
 def from_map(
-    map: Any = "S...\n.#.X\n...G",
-    rewards: Any = None,
+    map: str | Sequence[str] = "S...\n.#.X\n...G",
+    rewards: Mapping[str, float] | None = None,
     step_reward: float = 0.0,
     slip: float = 0.0,
     exits: str = "GXH",

@@ -10,6 +10,8 @@ from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.registry import problem
 
+_ARMS = 10
+
 
 @problem("random-walk")
 def random_walk(states: int = 5, left_reward: float = 0.0, right_reward: float = 1.0) -> FiniteMDP:
@@ -49,13 +51,14 @@ def baird() -> FiniteMDP:
 
 @problem("bandit")
 def bandit(
-    arms: int = 10,
+    arms: int = _ARMS,
     mean: float = 0.0,
     reward_noise: float = 1.0,
     seed: int = 0,
     means: Sequence[float] | None = None,
 ) -> FiniteMDP:
     """Section 2.3: an episode is one pull. `means` are given, or drawn from N(mean, 1)."""
+    are_given = means is not None
     if means is None:
         tables.require_table("the bandit", 2, checks.size("arms", arms), 2)
         spread = np.random.default_rng(checks.count("seed", seed)).normal(size=int(arms))
@@ -63,6 +66,10 @@ def bandit(
     rewards = tables.numbers("means", means)
     if rewards.ndim != 1 or not rewards.size:
         raise InputError(f"means must be a list of numbers, not {means!r}")
+    if are_given and checks.size("arms", arms) not in (_ARMS, len(rewards)):
+        raise InputError(f"arms is {arms}, but means has {len(rewards)}; give only means")
+    if are_given and (checks.finite("mean", mean) != 0 or checks.count("seed", seed) != 0):
+        raise InputError("mean and seed are for drawing the means, so give them or means")
     transitions = np.tile([0.0, 1.0], (2, len(rewards), 1))
     rewards = rewards * np.ones((2, 1))
     return FiniteMDP(transitions, rewards, None, [False, True], None, 1, reward_noise=reward_noise)
