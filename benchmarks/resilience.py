@@ -15,8 +15,8 @@ from common import header, in_new_process, peak_megabytes, row, timed
 from workloads import WORKLOADS
 
 import pgjax as pg
-from pgjax.core.files import state_to_arrays
 from pgjax.experiments.store import Store
+from pgjax.storage.states import state_to_arrays
 
 KILLS, PAIRS = 20, 15
 EXPERIMENT = """

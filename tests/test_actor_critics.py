@@ -1,6 +1,7 @@
 """The actor-critics' updates, against plain loops, each other and exact values."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -175,9 +176,10 @@ def test_the_natural_step_solves_the_fisher_system():
 
     @jax.jit
     def both_sides(step):
-        samples = algo.samples(state, batch)
-        grads, _ = jax.grad(algo.objective, has_aux=True)(state.params, state.spec, samples)
-        return fisher_product(algo.policy, state, batch.obs)(step), grads["actor"]
+        advantage = pg.ops.standardize(algo.advantages(state, batch).extras["advantage"])
+        scores = pg.ops.score(algo.policy, state, batch.obs, batch.action)
+        downhill = jax.tree.map(lambda x: -jnp.tensordot(advantage, x), scores)
+        return fisher_product(algo.policy, state, batch.obs)(step), downhill
 
     step = optax.tree.sub(later.params["actor"], state.params["actor"])
     product, downhill = map(flat, both_sides(step))

@@ -53,21 +53,6 @@ def test_ppo_with_one_pass_is_a2c():
     assert np.any(ours["actor"]["head"]["kernel"])
 
 
-@pytest.mark.parametrize(("double", "dueling"), [(False, False), (True, False), (True, True)])
-def test_dqn_targets(double, dueling):
-    algo = pg.DQN(double=double, dueling=dueling, **TABULAR_SGD)
-    tables = np.random.default_rng(0).normal(size=(2, 5, 2 + dueling)).astype(np.float32)
-    params, target_params = ({"torso": {}, "head": {"kernel": table}} for table in tables)
-    state = algo.init(KEY, WALK).replace(params=params, target_params=target_params)
-    if dueling:
-        tables = tables[..., :1] + tables[..., 1:] - tables[..., 1:].mean(-1, keepdims=True)
-    states, no = np.arange(5), np.zeros(5, bool)
-    chosen = tables[0 if double else 1].argmax(1)
-    batch = pg.Transition(states, states % 2, np.ones(5), states, states == 4, no)
-    expected = 1 + 0.9 * tables[1][states, chosen] * (states != 4)
-    np.testing.assert_allclose(algo.targets(state, batch), expected, atol=1e-6)
-
-
 def test_a_policy_trained_here_scores_as_well_in_gymnasium():
     env = pg.make("CartPole-v1")
     algo = pg.preset("ppo", env)

@@ -98,9 +98,8 @@ def test_state_types_are_stable(name):
         assert all(metric.shape == () for metric in metrics.values())
 
         def act(state, key, algo=algo, env=env):
-            obs, _ = env.reset(key)
-            memory = algo.initial_memory(state, 1)
-            return algo.act(state, obs[None], memory)[0].sample(key)[0]
+            running = rollout.begin(env, key[None], algo.initial_memory(state, 1))
+            return algo.decide(state, running, False)[0].sample(key)[0]
 
         action = jax.eval_shape(act, state, jax.random.key(0))
         assert (action.shape, action.dtype) == (env.spec.action.shape, env.spec.action.dtype)

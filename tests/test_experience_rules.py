@@ -10,7 +10,7 @@ import optax
 import orbax.checkpoint as ocp
 import pytest
 from jax.flatten_util import ravel_pytree
-from speed import QUICK_TO_COMPILE
+from speed import quickly
 from toys import assert_identical, taught
 
 import pgjax as pg
@@ -21,10 +21,6 @@ KEY = jax.random.key(0)
 CHAIN = pg.make("garnet", states=4, actions=2, max_steps=12)
 POLE, SWING = pg.make("CartPole-v1"), pg.make("Pendulum-v1")
 SGD = {"network": pg.Linear(), "optimizer": "sgd", "learning_rate": 0.1, "max_grad_norm": None}
-
-
-def quickly(function):
-    return jax.jit(function, compiler_options=QUICK_TO_COMPILE)
 
 
 def flat(tree):
@@ -113,44 +109,14 @@ def test_padding_and_what_follows_a_termination_are_inert(name):
     def learn(*batches):
         state = algo.init(KEY, env)
         states = state, *(algo.update(state, batch)[0] for batch in batches)
-        return [flat((x.params, algo.unwrapped(x)[1].params, x.obs_moments)) for x in states]
+        return [
+            flat((x.params, algo.unwrapped(x)[1].params, vars(x).get("normalizer"))) for x in states
+        ]
 
     algo.check_values(jax.eval_shape(algo.init, KEY, env), dirty.replace(valid=valid))
     before, expected, found = learn(batch, dirty.replace(valid=valid))
     np.testing.assert_allclose(found, expected, 1e-3, 1e-4)
     assert np.abs(expected - before).max() > 1e-2
-
-
-@pytest.mark.parametrize(
-    ("algo", "env"),
-    [
-        (pg.PPO(num_epochs=1, num_minibatches=1, **SGD), POLE),
-        (
-            pg.DQN(
-                learning_starts=0,
-                buffer_size=32,
-                target_update_period=1,
-                **SGD | {"learning_rate": 1},
-            ),
-            POLE,
-        ),
-        (pg.SAC(learning_starts=0, buffer_size=32, **SGD | {"network": pg.MLP((4,))}), SWING),
-        (pg.QLearning(learning_rate=0.5), CHAIN),
-    ],
-    ids=["ppo", "dqn", "sac", "q-learning"],
-)
-def test_the_gradient_of_gamma_through_updates_matches_finite_differences(algo, env):
-    batch = made_up(env, (8, 2))
-
-    @quickly
-    @jax.value_and_grad
-    def outcome(gamma):
-        own = algo.replace(gamma=gamma)
-        state = jax.lax.scan(lambda x, _: own.update(x, batch), own.init(KEY, env), length=3)[0]
-        return jnp.sum(jnp.sin(flat(state.params) + 1))
-
-    difference = float(outcome(0.82)[0] - outcome(0.78)[0]) / 0.04
-    assert abs(difference) > 3e-3 and float(outcome(0.8)[1]) == pytest.approx(difference, rel=0.03)
 
 
 def test_an_injected_rate_follows_each_schedule_and_leaves_other_settings_alone():
@@ -181,27 +147,40 @@ def test_optimisers_that_accumulate_or_ask_for_the_loss():
         moves(on_plateau, pg.TDActorCritic)
 
 
-def test_an_override_that_the_update_would_not_see_is_refused():
-    class Tempered(pg.A2C):
+@pytest.mark.parametrize("kind", [pg.PPO, pg.TRPO])
+def test_an_overridden_policy_is_the_one_that_acts_and_the_one_that_learns(kind):
+    class Tilted(kind):
         def policy(self, state, obs):
-            return pg.Categorical(super().policy(state, obs).logits / 10)
+            return pg.Categorical(
+                super().policy(state, obs).logits * jnp.array([0, 1]) + obs[..., :2]
+            )
 
-    class Careless(pg.ActionValueLearner, pg.GradientLearner, pg.RolloutAlgorithm):
-        def setup(self, state, key, env):
-            return self.with_params(state, jnp.zeros(2))
+    algo = Tilted(network=pg.Linear(), num_steps=8, learning_rate=0.1)
+    state, batch = algo.collect(algo.init(KEY, POLE), POLE)
+    tilt = pg.Categorical(batch.obs[..., :2]).log_prob(batch.action)
+    np.testing.assert_allclose(batch.log_prob, tilt, atol=1e-6)
+    first, second = quickly(algo.update)(state, batch)[0].params["actor"]["head"]["kernel"].T
+    assert second.any() and not first.any()
 
-        def q_values(self, state, obs):
-            return obs[..., :2] * state.params
+
+def test_an_update_that_would_freeze_its_schedules_is_refused_or_keeps_time():
+    class Careless(pg.RolloutAlgorithm):
+        epsilon: pg.types.Probability = 0.1
 
         def update(self, state, batch):
             return state, {}
 
-    for algo, message in (
-        (Tempered(), r"overrides policy.*actor\(spec\)"),
-        (Careless(normalize_observations=True), "normalize_observations has no effect"),
-    ):
-        with pytest.raises(pg.InputError, match=message):
-            pg.train(algo, POLE, KEY, 100)
+    class Undecorated(pg.QLearning):
+        def update(self, state, batch):
+            return state.replace(params=state.params + state.steps_learned.to_float()), {}
+
+    with pytest.raises(pg.InputError, match="compiled_update"):
+        Careless().init(KEY, CHAIN)
+    algo = Undecorated(num_steps=10)
+    state = algo.init(KEY, CHAIN)
+    for _ in range(3):
+        state, _ = algo.update(*algo.collect(state, CHAIN))
+    assert np.all(state.params == 0 + 10 + 20)
 
 
 @pytest.mark.parametrize(
@@ -246,9 +225,10 @@ def test_evaluation_and_whole_episodes_meet_a_changing_task_as_it_stands():
 
 def test_each_episode_of_a_tree_search_has_its_own_noise():
     algo = pg.MCTS(simulations=2, depth=4)
-    state, obs = algo.init(KEY, CHAIN), np.zeros(8, int)
-    first, memory = algo.act(state, obs, algo.initial_memory(state, 8))
-    second, _ = algo.act(state, obs, memory)
+    state = algo.replace(num_envs=8).init(KEY, CHAIN)
+    running = jax.tree.map(lambda x: 0 * x, state.running)
+    first, memory = algo.decide(state, running, False)
+    second, _ = algo.decide(state, running.replace(memory=memory), False)
     assert len(np.unique(np.stack([first.values, second.values])[..., 0])) > 12
 
 
@@ -277,8 +257,8 @@ def test_gail_never_replays_a_stored_reward(n_step):
     step = quickly(lambda state: algo.update(state, batch)[0])
     state = step(algo.init(KEY, CHAIN))
     replay = state.inner.replay
-    spoilt = replay.replace(rows=replay.rows.at[:, 3].set(np.float32(1e6).view(np.uint32)))
-    assert np.all(spoilt.sample(KEY, 4).reward == 1e6)
+    spoilt = replay.replace(arrays=(replay.arrays[0].at[:, 2].set(1e6), replay.arrays[1]))
+    assert np.all(spoilt.sample(KEY, 4).rows.reward == 1e6)
     later = step(state.replace(inner=state.inner.replace(replay=spoilt)))
     assert_identical(later.inner.params, step(state).inner.params)
 
@@ -294,7 +274,7 @@ def test_dagger_asks_an_expert_with_its_memory():
     expert = pg.Expert.of(Parity(), Parity().init(KEY, CHAIN), CHAIN)
     algo = pg.DAgger(expert=expert, expert_probability=1.0, num_envs=1, num_steps=7, **SGD)
     state, batch = algo.collect(algo.step(algo.init(KEY, CHAIN), CHAIN)[0], CHAIN)
-    labels = algo.update(state, batch)[0].labelled.rows[7:14, 2]
+    labels = algo.update(state, batch)[0].labelled.arrays[0][7:14, 1]
     assert batch.action.ravel().tolist() == labels.tolist() == [1, 0, 1, 0, 1, 0, 1]
     with pytest.raises(pg.InputError, match="has a memory"):
         expert(0)

@@ -12,9 +12,9 @@ from scipy import stats
 from toys import assert_identical
 
 import pgjax as pg
+from pgjax._cpu.keys import run_key
 from pgjax.analysis.grids import plot_grid
 from pgjax.core import text
-from pgjax.core.keys import fast_key
 from pgjax.core.memory import tree_bytes
 from pgjax.envs.finite import Position
 from pgjax.envs.gridworld import gridworld
@@ -39,7 +39,7 @@ def random_tables(seed, states=5, actions=3):
 
 @jax.jit
 def many_steps(mdp, index, action, time=0):
-    keys = jax.random.split(fast_key(jax.random.key(0)), 40_000)
+    keys = jax.random.split(run_key(jax.random.key(0)), 40_000)
     return jax.vmap(mdp.step, (0, None, None))(keys, Position(index, time), action)
 
 

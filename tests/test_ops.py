@@ -14,13 +14,13 @@ import rlax
 from scipy import stats
 
 import pgjax as pg
-from pgjax.core.keys import FAST, fast_key, seed_words
+from pgjax._cpu.keys import FAST, run_key, seed_words
 from pgjax.networks import layers
 from pgjax.ops.normalize import Moments, RewardScale
 from pgjax.ops.optimizers import Optimizer
 from pgjax.ops.shuffle import permutations
 
-KEY = fast_key(jax.random.key(10**6))
+KEY = run_key(jax.random.key(10**6))
 
 
 def normal(seed, *shape):
@@ -116,7 +116,7 @@ def test_every_permutation_is_about_as_likely():
     assert stats.chisquare([counts[p] for p in itertools.permutations(range(4))]).pvalue > 1e-3
 
 
-def test_fast_keys_give_independent_uniform_bits():
+def test_run_keys_give_independent_uniform_bits():
     def draw(key, _):
         key, fresh = jax.random.split(key)
         return key, jax.random.bits(fresh)
@@ -140,9 +140,9 @@ def test_fast_keys_give_independent_uniform_bits():
 
 
 def test_a_sweep_derives_the_same_key_as_train():
-    expected = [jax.random.key_data(fast_key(jax.random.key(seed))) for seed in (0, 7)]
+    expected = [jax.random.key_data(run_key(jax.random.key(seed))) for seed in (0, 7)]
     np.testing.assert_array_equal(seed_words(np.array([0, 7])), expected)
-    assert fast_key(jax.random.PRNGKey(7)) == fast_key(jax.random.key(7))
+    assert run_key(jax.random.PRNGKey(7)) == run_key(jax.random.key(7))
 
 
 def test_tanh_is_exact_to_rounding():

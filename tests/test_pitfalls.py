@@ -39,11 +39,10 @@ def test_a_time_limit_keeps_the_bootstrap(algo):
     both = pg.Transition(*(np.full((8, 4), x) for x in (0, 0, 1.0, 0, True, True)))
     both = both.replace(action=np.arange(32).reshape(8, 4) % 2)
     if isinstance(algo, pg.DQN):
-        assert np.all(algo.targets(state, both.flatten()) == 1)
-    else:
-        for _ in range(200):
-            state, _ = algo.update(state, both)
-        assert algo.value(state, 0) == pytest.approx(1, abs=0.01)
+        state = state.replace(replay=algo.build_replay(state.spec))
+    for _ in range(200):
+        state, _ = algo.update(state, both)
+    assert algo.value(state, 0) == pytest.approx(1, abs=0.01)
 
 
 def test_the_adapter_lets_termination_win():
@@ -73,8 +72,8 @@ def test_advantages_equal_a_plain_loop_over_each_episode():
             expected[t, n] += (0.9 * 0.8) ** (later - t) * delta[later, n]
             if done[later, n]:
                 break
-    advantage = jax.jit(pg.PPO.samples)(algo, state, batch).policy.advantage
-    np.testing.assert_allclose(advantage, expected.ravel(), atol=1e-5)
+    advantage = jax.jit(pg.PPO.advantages)(algo, state, batch).extras["advantage"]
+    np.testing.assert_allclose(advantage, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -174,11 +173,11 @@ def test_five_round_trips_leave_an_agent_equal(tmp_path):
 
 
 def test_replay_keeps_exactly_the_latest_rows():
-    replay = Replay.empty(pg.make(OneState()).spec, 10)
+    replay = Replay.for_steps(pg.make(OneState()).spec, 10)
     for first in range(1, 13, 3):
         zeros, ids = np.zeros(3), np.arange(first, first + 3)
         replay = replay.add(pg.Transition(zeros, zeros, ids, zeros, zeros, zeros))
-        drawn = set(replay.sample(KEY, 500).reward.tolist())
+        drawn = set(replay.sample(KEY, 500).rows.reward.tolist())
         assert drawn == set(range(max(1, first - 7), first + 3))
 
 

@@ -42,7 +42,7 @@ def test_collecting_does_not_copy_the_replay_buffer():
     algo, env = pg.DQN(network=pg.Linear()), pg.make("CartPole-v1")
     state = algo.init(jax.random.key(0), env)
     later, _ = algo.collect(state, env)
-    assert later.replay.rows is state.replay.rows and int(later.steps) == algo.num_envs
+    assert later.replay.arrays is state.replay.arrays and int(later.steps) == algo.num_envs
 
 
 @on_cpu

@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 from gradient_toys import KEY, flat
-from pgjax.algorithms.search.base import best_first
 from scipy import optimize, stats
 from toys import Toy
 
 import pgjax as pg
+from pgjax.ops import best_first
 
 NAMES = ["hill-climbing", "nelder-mead", "genetic", "cem"]
 TARGET = np.array([1.5, -2.0, 0.5, 3.0])

@@ -8,8 +8,8 @@ import rlax
 from toys import OneState, Walk
 
 import pgjax as pg
-from pgjax.algorithms import minibatches
 from pgjax.algorithms.value.pqn import PQN
+from pgjax.experience import minibatches
 from pgjax.ops.returns import lambda_returns
 
 KEY = jax.random.key(0)
@@ -57,16 +57,17 @@ def test_a_time_limit_keeps_the_bootstrap():
 def test_each_pass_uses_every_sample_once_however_minibatches_are_gathered(monkeypatch):
     state = TABULAR.init(KEY, WALK).replace(params=jnp.zeros((2, 12)))
 
-    def note(state, rows):
+    def note(state, rows, key):
         order = state.params[0].sum() * jnp.ones(3)
         return state.replace(
             params=state.params.at[:, rows].add(jnp.stack([order * 0 + 1, order]))
         ), {}
 
     def passes():
-        return jax.jit(lambda: TABULAR.epochs(note, state, jnp.arange(12))[0].params)()
+        rows = jnp.arange(12).reshape(4, 3)
+        return jax.jit(lambda: minibatches.scan_minibatches(note, state, rows, 2, 4)[0].params)()
 
     at_once = passes()
     monkeypatch.setattr(minibatches, "_GATHERED_BYTES", 0)
     np.testing.assert_array_equal(passes(), at_once)
-    assert np.all(at_once[0] == TABULAR.num_epochs)
+    assert np.all(at_once[0] == 2)

@@ -49,13 +49,14 @@ def test_n_step_returns_equal_a_plain_loop(capacity, length):
         terminated,
         truncated,
     )
-    algo = pg.DQN(n_step=length, num_envs=envs, buffer_size=capacity, batch_size=999, gamma=0.9)
 
     @jax.jit
     def replayed(batch):
-        state = algo.init(KEY, pg.make(Clock()))
-        replay = jax.lax.scan(lambda x, row: (x.add(row), None), state.replay, batch)[0]
-        return algo.replayed(state.replace(replay=replay), KEY)
+        replay = Replay.for_steps(pg.make(Clock()).spec, capacity, envs)
+        replay = jax.lax.scan(lambda x, row: (x.add(row), None), replay, batch)[0]
+        drawn = replay.sample_steps(KEY, 999, length)
+        reward, discount = pg.ops.n_step_rewards(drawn.rows.reward, drawn.length, 0.9)
+        return drawn.rows.replace(reward=reward), discount
 
     drawn, discount = jax.device_get(replayed(batch))
     assert set(drawn.obs.ravel()) == set(ids.ravel()[-capacity:])
@@ -75,8 +76,8 @@ def test_n_step_returns_equal_a_plain_loop(capacity, length):
 def test_a_stretch_does_not_run_from_the_newest_row_into_the_oldest():
     zeros = np.zeros(4, np.int32)
     batch = pg.Transition(zeros, zeros, np.arange(1, 5), zeros, zeros, zeros)
-    replay = Replay.empty(pg.Spec(pg.Discrete(1), pg.Discrete(1), 9), 4)
-    drawn, _ = jax.jit(lambda x: x.add(batch).sample_ahead(KEY, 99, 3, 1))(replay)
+    replay = Replay.for_steps(pg.Spec(pg.Discrete(1), pg.Discrete(1), 9), 4)
+    drawn = jax.jit(lambda x: x.add(batch).sample_steps(KEY, 99, 3).rows)(replay)
     assert set(map(tuple, drawn.reward.T.tolist())) == {(1, 2, 3), (2, 3, 4), (3, 4, 0), (4, 0, 0)}
 
 
@@ -87,11 +88,11 @@ def test_replay_returns_observations_exactly(binary):
     obs = np.round(obs) if binary else obs
     spec = pg.Spec(pg.Box((7, 5, 3), 0.0, 1.0, binary), pg.Discrete(2**30), 9)
     batch = pg.Transition(obs[0], 2**25 + np.arange(6), np.arange(6), obs[1], *np.eye(2, 6))
-    replay = Replay.empty(spec, 6)
-    drawn = jax.jit(lambda x: x.add(batch).sample(KEY, 30))(replay)
+    replay = Replay.for_steps(spec, 6)
+    drawn = jax.jit(lambda x: x.add(batch).sample(KEY, 30).rows)(replay)
     rows = np.int32(drawn.reward)
     jax.tree.map(lambda x, y: np.testing.assert_array_equal(x, y[rows]), drawn, batch)
-    assert replay.rows.shape[1] == 4 + 2 * (4 if binary else 105)
+    assert sum(x.shape[1] for x in replay.arrays) == 4 + 2 * (4 if binary else 105)
 
 
 def test_only_minatar_observations_are_taken_as_binary():
@@ -139,30 +140,28 @@ def by_hand(params, *inputs):
     return hidden @ head["kernel"] + head["bias"]
 
 
-@pytest.mark.parametrize("algo", [SAC(**SMALL), TD3(target_noise=0.6, **SMALL)], ids=["sac", "td3"])
-def test_targets_follow_their_equations(algo):
-    rng, state = np.random.default_rng(0), jax.eval_shape(algo.init, KEY, TARGET)
+def test_td3s_critics_descend_towards_their_equations_target():
+    # With one row in the buffer and SGD at rate 1, a critic's bias moves by its mean error.
+    algo = TD3(target_noise=0.6, optimizer="sgd", learning_rate=1.0, gamma=0.8, **SMALL)
+    algo, rng = algo.replace(learning_starts=0, batch_size=2**16), np.random.default_rng(0)
+    state = algo.init(KEY, TARGET)
     params, slow = jax.tree.map(
-        lambda x: np.float32(rng.normal(0, 0.4, x.shape)), (state.params, state.target_params)
+        lambda x: np.float32(rng.normal(0, 0.6, x.shape)), (state.params, state.target_params)
     )
-    obs, reward, ends = np.float32(rng.normal(size=(20, 1))), rng.normal(size=20), rng.random(20)
-    batch = pg.Transition(0 * obs, obs, reward, obs, ends < 0.3, ends > 0.7)
+    state, later = state.replace(params=params, target_params=slow), np.full((10**6, 1), 0.7)
 
-    def targets(params, slow):
-        return algo.targets(state.replace(params=params, target_params=slow), batch, 0.8, KEY)
+    def error(noise_limit=0.5, pick=np.minimum, actor=slow["actor"]):
+        noise = np.clip(0.6 * rng.normal(size=later.shape), -noise_limit, noise_limit)
+        unit = np.clip(np.tanh(by_hand(actor, later)) + noise, -1, 1)
+        value = pick(*(by_hand(critic, later, unit) for critic in slow["critics"]))
+        return 0.3 + 0.8 * value.mean() - by_hand(params["critics"][0], [0.2], [0.6]).item()
 
-    noise = np.asarray(jax.random.normal(KEY, (20, 1)))
-    if isinstance(algo, SAC):
-        mean, log_std = np.split(by_hand(params["actor"], obs), 2, -1)
-        unit = np.tanh(np.float64(mean + np.exp(log_std) * noise))
-        log_prob = -(noise**2) / 2 - log_std - np.log(2 * np.pi) / 2 - np.log(1 - unit**2)
-        bonus = -np.exp(params["log_temperature"]) * log_prob
-    else:
-        unit = np.tanh(by_hand(slow["actor"], obs)) + np.clip(0.6 * noise, -0.5, 0.5)
-        unit, bonus = np.clip(unit, -1, 1), 0
-    value = np.minimum(*(by_hand(critic, obs, unit) for critic in slow["critics"])) + bonus
-    ours = jax.jit(targets)(params, slow)
-    np.testing.assert_allclose(ours, reward + 0.8 * value[:, 0] * (ends >= 0.3), atol=1e-4)
+    batch = pg.Transition([[0.2]], [[2.8]], [0.3], [[0.7]], [False], [True])
+    after = algo.update(state, batch)[0].params
+    moved = (after["critics"][0]["head"]["bias"] - params["critics"][0]["head"]["bias"]).item()
+    assert moved == pytest.approx(error(), abs=0.01)
+    for wrong in ({"noise_limit": 9}, {"pick": np.maximum}, {"actor": params["actor"]}):
+        assert moved != pytest.approx(error(**wrong), abs=0.02), wrong
 
 
 def trained(algo):

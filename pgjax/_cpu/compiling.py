@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr
 
 from pgjax._cpu import jaxprs
 from pgjax._cpu.kernels import as_one_kernel
+from pgjax.core.trees import Tree
 
 _LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
 _CPU_OPTIONS: dict[str, Any] = {
@@ -28,7 +30,7 @@ _SHARED_AMONG_THREADS = 2**16
 TRACING = threading.RLock()
 
 
-def with_steady_products(closed: Any) -> Any:
+def with_steady_products(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The closed jaxpr, with matrix products whose rounding ignores the number of cores.
 
     XLA gives xᵀy, which every weight's gradient is, to a routine that splits the sum among its
@@ -37,7 +39,7 @@ def with_steady_products(closed: Any) -> Any:
     return closed.replace(jaxpr=jaxprs.replaced(closed.jaxpr, _written_out))
 
 
-def _written_out(equation: Any) -> Callable[..., Any] | None:
+def _written_out(equation: Any) -> Callable[..., jax.Array] | None:
     if equation.primitive.name != "dot_general":
         return None
     (summed, others), batch = equation.params["dimension_numbers"]
@@ -66,11 +68,11 @@ def _written_out(equation: Any) -> Callable[..., Any] | None:
 
 def compile_for(
     device: Any,
-    function: Callable[..., Any],
-    args: Any,
+    function: Callable[..., Tree],
+    args: Tree,
     form: Literal["plain", "cpu", "kernel"],
     donate: tuple[int, ...] = (),
-) -> Any:
+) -> jax.stages.Compiled:
     """Compile `function` for arguments of these shapes. A "kernel" has passed `fits_one_kernel`."""
     sharding = jax.sharding.SingleDeviceSharding(device)
     function = as_one_kernel(function) if form == "kernel" else function

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from typing import Any
+from collections.abc import Sequence
 
 from jax.extend import core
 
@@ -16,17 +16,17 @@ _IGNORED = frozenset(
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
-def digest(*programs: Any) -> str:
+def digest(*programs: object) -> str:
     """A hash of the operations, constants and Python callbacks of these closed jaxprs."""
     return _hash(_Hasher().param(programs))
 
 
-def callbacks(jaxpr: Any) -> list[Any]:
+def callbacks(jaxpr: core.Jaxpr | core.ClosedJaxpr) -> list[object]:
     """The Python functions whose results the program uses."""
     return [e.params["callback"] for e in equations(jaxpr) if e.outvars and "callback" in e.params]
 
 
-def callback_fingerprint(callback: Any) -> str:
+def callback_fingerprint(callback: object) -> str:
     """A trace does not enter a callback, so it is known by its Python code."""
     return sources.fingerprint(callback, ours=True)
 
@@ -40,7 +40,7 @@ class _Hasher:
     def __init__(self) -> None:
         self._known: dict[int, str] = {}
 
-    def param(self, value: Any) -> str:
+    def param(self, value: object) -> str:
         if isinstance(value, core.ClosedJaxpr):
             return self.param(value.jaxpr) + "".join(map(_constant, value.consts))
         if isinstance(value, core.Jaxpr):
@@ -51,17 +51,17 @@ class _Hasher:
             return f"({','.join(map(self.param, value))})"
         return _ADDRESS.sub("", str(value))
 
-    def _text(self, jaxpr: Any) -> str:
-        numbers: dict[Any, int] = {}
+    def _text(self, jaxpr: core.Jaxpr) -> str:
+        numbers: dict[core.Var, int] = {}
 
-        def defined(variables: Any) -> str:
+        def defined(variables: Sequence[core.Var]) -> str:
             for variable in variables:
                 numbers[variable] = len(numbers)
             return ",".join(
                 f"{getattr(x.aval, 'dtype', None)}{getattr(x.aval, 'shape', '')}" for x in variables
             )
 
-        def used(atoms: Any) -> str:
+        def used(atoms: Sequence[core.Var | core.Literal]) -> str:
             return ",".join(
                 _constant(x.val) if isinstance(x, core.Literal) else str(numbers[x]) for x in atoms
             )
@@ -80,5 +80,5 @@ class _Hasher:
         return "\n".join([*lines, used(jaxpr.outvars)])
 
 
-def _constant(value: Any) -> str:
+def _constant(value: object) -> str:
     return _hash(sources.array_bytes(value))

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.extend import core
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jax.interpreters import partial_eval
 
 from pgjax.core.memory import tree_bytes
@@ -19,7 +20,7 @@ U = TypeVar("U")
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 
 
-def equations(jaxpr: Any) -> Iterator[Any]:
+def equations(jaxpr: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
     """Every equation, those inside loops, branches and calls included."""
     for equation in jaxpr.eqns:
         yield equation
@@ -27,17 +28,19 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
-def replaced(jaxpr: Any, substitute: Callable[[Any], Any]) -> Any:
+def replaced(
+    jaxpr: Jaxpr, substitute: Callable[[JaxprEqn], Callable[..., jax.Array] | None]
+) -> Jaxpr:
     """The program with each equation swapped for the function `substitute(equation)`, if any."""
 
-    def inside(param: Any) -> Any:
-        if isinstance(param, core.Jaxpr):
+    def inside(param: object) -> object:
+        if isinstance(param, Jaxpr):
             return replaced(param, substitute)
-        if isinstance(param, core.ClosedJaxpr):
+        if isinstance(param, ClosedJaxpr):
             return param.replace(jaxpr=inside(param.jaxpr))
         return tuple(map(inside, param)) if type(param) is tuple else param
 
-    def swapped(equation: Any) -> Any:
+    def swapped(equation: JaxprEqn) -> JaxprEqn:
         if function := substitute(equation):
             (call,) = jax.make_jaxpr(jax.jit(function))(*(var.aval for var in equation.invars)).eqns
             return call.replace(invars=equation.invars, outvars=equation.outvars)
@@ -55,15 +58,15 @@ def multiplications(equation: Any) -> int:
     return depth * equation.outvars[0].aval.size
 
 
-def largest_value_bytes(jaxpr: Any) -> int:
+def largest_value_bytes(jaxpr: Jaxpr) -> int:
     """The size of the largest array that the program computes."""
     values = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
     return max((tree_bytes(value) for value in values if hasattr(value, "shape")), default=0)
 
 
-def inputs_read(jaxpr: Any, wanted: Sequence[bool]) -> list[bool]:
+def inputs_read(jaxpr: Jaxpr | ClosedJaxpr, wanted: Sequence[bool]) -> list[bool]:
     """Which inputs can change the wanted outputs. Unlike `prune`, it sees into while loops."""
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    jaxpr = jaxpr.jaxpr if isinstance(jaxpr, ClosedJaxpr) else jaxpr
     live = set(map(id, itertools.compress(jaxpr.outvars, wanted)))
     for equation in reversed(jaxpr.eqns):
         outputs = [id(var) in live for var in equation.outvars]
@@ -72,7 +75,7 @@ def inputs_read(jaxpr: Any, wanted: Sequence[bool]) -> list[bool]:
     return [id(var) in live for var in jaxpr.invars]
 
 
-def _read_by(equation: Any, wanted: list[bool]) -> list[bool]:
+def _read_by(equation: JaxprEqn, wanted: list[bool]) -> list[bool]:
     name, params = equation.primitive.name, equation.params
     inner = list(core.jaxprs_in_params(params))
     if name in _CALLS:
@@ -93,7 +96,9 @@ def _read_by(equation: Any, wanted: list[bool]) -> list[bool]:
     return [True] * len(equation.invars)
 
 
-def _read_by_loop(body: Any, wanted: list[bool], first: int, carried: int) -> list[bool]:
+def _read_by_loop(
+    body: Jaxpr | ClosedJaxpr, wanted: list[bool], first: int, carried: int
+) -> list[bool]:
     """What the body reads of its carry is wanted of the pass before, until nothing more is."""
     while True:
         read = inputs_read(body, wanted)
@@ -103,19 +108,21 @@ def _read_by_loop(body: Any, wanted: list[bool], first: int, carried: int) -> li
         wanted = carry + wanted[carried:]
 
 
-def prune(jaxpr: Any, wanted: list[bool]) -> tuple[Any, list[bool]]:
+def prune(jaxpr: Jaxpr, wanted: list[bool]) -> tuple[Jaxpr, list[bool]]:
     """The program less what the wanted outputs plainly do not need, and the inputs it keeps."""
     return partial_eval.dce_jaxpr(jaxpr, wanted)
 
 
-def as_function(jaxpr: Any) -> Callable[..., list[jax.Array]]:
+def as_function(jaxpr: Jaxpr | ClosedJaxpr) -> Callable[..., list[jax.Array]]:
     """A jaxpr, closed or without constants, as a function of its flat inputs."""
-    if isinstance(jaxpr, core.ClosedJaxpr):
+    if isinstance(jaxpr, ClosedJaxpr):
         return core.jaxpr_as_fun(jaxpr)
     return functools.partial(jax.core.eval_jaxpr, jaxpr, ())
 
 
-def without_closure(function: Callable[[T], U], example: T) -> tuple[Callable[..., U], list[Any]]:
+def without_closure(
+    function: Callable[[T], U], example: T
+) -> tuple[Callable[..., U], list[jax.Array]]:
     """`function` as `f(constants, argument)`, and the values that it closed over."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(example)
     jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
@@ -127,7 +134,7 @@ def without_closure(function: Callable[[T], U], example: T) -> tuple[Callable[..
     return explicit, list(closed.consts)
 
 
-def with_explicit_inputs(closed: Any) -> tuple[Any, list[Any]]:
+def with_explicit_inputs(closed: ClosedJaxpr) -> tuple[Jaxpr, list[jax.Array]]:
     """A traced function of no arguments, as a program of the values that it really reads."""
     jaxpr = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, closed.jaxpr))(
         closed.consts

@@ -8,13 +8,17 @@ that XLA puts on its own smallest loops, and it changes no result beyond roundin
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from pgjax._cpu import jaxprs
+from pgjax.core.trees import Tree
+
+T = TypeVar("T")
 
 # Past this a matrix product is faster in the matrix library, which a kernel cannot call.
 _MULTIPLICATIONS = 4096
@@ -57,7 +61,7 @@ def _is_supported(equation: Any) -> bool:
     return equation.primitive.name in _PRIMITIVES
 
 
-def fits_one_kernel(jaxpr: Any) -> bool:
+def fits_one_kernel(jaxpr: Jaxpr) -> bool:
     """Whether a whole program can, and is small enough to, be one kernel."""
     return all(
         _is_supported(e)
@@ -72,11 +76,12 @@ def _is_matrix_product(equation: Any) -> bool:
     )
 
 
-def _fits_inside_a_program(jaxpr: Any) -> bool:
+def _fits_inside_a_program(jaxpr: Jaxpr) -> bool:
     """Whether a part can be a kernel once its matrix products go row by row, and gains by it."""
     gains = False
     for equation in jaxprs.equations(jaxpr):
-        name, operands = equation.primitive.name, [var.aval for var in equation.invars]
+        name = equation.primitive.name
+        operands: list[Any] = [var.aval for var in equation.invars]
         if _is_matrix_product(equation):
             ranks = [operand.ndim for operand in operands]
             if equation.params["dimension_numbers"] != _ROWS_BY_MATRIX or ranks != [2, 2]:
@@ -93,23 +98,23 @@ def _fits_inside_a_program(jaxpr: Any) -> bool:
     return gains
 
 
-def _row_by_row(equation: Any) -> Any:
+def _row_by_row(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
     """What stands for a matrix product in a kernel: XLA inlines products with a vector."""
     if not _is_matrix_product(equation):
         return None
     return lambda rows, matrix: jax.lax.map(lambda row: row @ matrix, rows)
 
 
-def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
     """Mark a function of arrays, which must close over no traced value, as one kernel."""
 
     # XLA aborts on a kernel with an unused input. So the inputs are also its outputs, and a barrier
     # keeps constant inputs from being copied into it.
     @jax.jit
-    def kernel(*args: Any) -> Any:
+    def kernel(*args: Tree) -> Tree:
         return jax.lax.optimization_barrier((function(*args), args))
 
-    def marked(*args: Any) -> Any:
+    def marked(*args: Tree) -> Tree:
         (first, *rest), structure = jax.tree.flatten(kernel(*jax.lax.optimization_barrier(args)))
         first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
         return jax.lax.optimization_barrier(jax.tree.unflatten(structure, [first, *rest]))[0]
@@ -117,26 +122,26 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
-def call_fused(function: Callable[[], Any]) -> Any:
+def call_fused(function: Callable[[], T]) -> T:
     """`function()`, as one kernel if it suits one and is neither batched nor differentiated."""
     if not on_cpu():
         return function()
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     jaxpr, inputs = jaxprs.with_explicit_inputs(closed)
-    chosen: Any = functools.partial(jax.core.eval_jaxpr, jaxpr, ())
+    chosen = jaxprs.as_function(jaxpr)
     if _fits_inside_a_program(jaxpr):
-        inlined = functools.partial(jax.core.eval_jaxpr, jaxprs.replaced(jaxpr, _row_by_row), ())
+        inlined = jaxprs.as_function(jaxprs.replaced(jaxpr, _row_by_row))
         chosen = _unless_transformed(as_one_kernel(inlined), chosen)
     return jax.tree.unflatten(jax.tree.structure(shapes), chosen(*inputs))
 
 
-def _unless_transformed(fast: Callable[..., Any], usual: Callable[..., Any]) -> Any:
+def _unless_transformed(fast: Callable[..., T], usual: Callable[..., T]) -> Callable[..., T]:
     """`fast`, for which `usual` stands in under `vmap` and differentiation."""
     unbatched = jax.custom_batching.custom_vmap(fast)
 
     @unbatched.def_vmap
-    def batched(size: int, is_batched: Any, *inputs: Any) -> Any:
-        outputs = jax.vmap(usual, [0 if flag else None for flag in is_batched])(*inputs)
+    def batched(size: int, is_batched: list[bool], *inputs: jax.Array) -> Tree:
+        outputs: Tree = jax.vmap(usual, [0 if flag else None for flag in is_batched])(*inputs)
         return outputs, [True] * len(outputs)
 
     chosen = jax.custom_jvp(lambda *inputs: unbatched(*inputs))

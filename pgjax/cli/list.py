@@ -2,9 +2,9 @@
 
 import argparse
 import inspect
-from typing import Any
+import textwrap
 
-from pgjax.algorithms.base import algorithm
+from pgjax.algorithms.base import Algorithm, algorithm
 from pgjax.algorithms.registry import algorithm_names
 from pgjax.cli.tables import print_table
 from pgjax.core import text
@@ -21,17 +21,23 @@ def run(options: argparse.Namespace) -> None:
     if name not in algorithm_names():
         return _environment(name)
     algo = presets.preset(name, options.env) if options.env else algorithm(name)
-    print(inspect.getdoc(type(algo)), end="\n\n")
-    rows = [
-        (_flag(field), text.brief(value), "no" if field in algo.swept_fields else "yes")
-        for field, value in algo.fields().items()
-    ]
-    print_table(f"Fields of {name}", ("flag", "value", "recompiles"), sorted(rows))
+    print_fields(algo)
     if options.env:
         env = make(options.env)
-        print(f"Steps: {presets.preset_steps(name, env):,}")
+        print(f"\nSteps: {presets.preset_steps(name, env):,}")
         print(f"Settings: {presets.provenance(algo, env)}")
     return None
+
+
+def print_fields(algo: Algorithm) -> None:
+    """Print an algorithm's description, and each field with its value and its help."""
+    print(inspect.getdoc(type(algo)), end="\n\n")
+    print(f"Fields of {algo.name}. New values of those marked * need no new compilation.\n")
+    for field, help_text in algo.field_help().items():
+        mark = " *" if field in algo.swept_fields else ""
+        print(f"  {_flag(field)} {text.brief(getattr(algo, field))}{mark}")
+        if help_text:
+            print(textwrap.fill(help_text, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
 
 
 def _flag(field: str) -> str:
@@ -50,7 +56,7 @@ def _everything() -> None:
 
 
 def _environment(name: str) -> None:
-    env: Any = make(name)
+    env = make(name)
     spec = env.spec
     print(
         f"{name}: observations {spec.observation}, actions {spec.action}, {spec.max_steps} steps\n"

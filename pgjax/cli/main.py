@@ -23,7 +23,7 @@ Every field of the algorithm is a flag too, and several values make a grid:
   pgjax train dqn Acrobot-v1 --network.hidden 64,64 128,128 --dueling
   pgjax train ppo Pendulum-v1 --env.g 5 10 --gamma "Uniform(0.9, 0.99)" --samples 8
 
-Fields start from the preset. `pgjax list ALGORITHM` shows them."""
+Fields start from the preset. `pgjax train ALGORITHM --help` shows them."""
 
 _WATCH_HELP = """\
 The best setting is shown unless flags choose one by its grid values:
@@ -44,6 +44,29 @@ class _Once(argparse.Action):
         if option_string and getattr(namespace, self.dest) is not None:
             parser.exit(2, f"pgjax: error: {option_string} is given twice; keep one\n")
         setattr(namespace, self.dest, values)
+
+
+class _Help(argparse.Action):
+    """The usual help and, after an algorithm's name, its fields."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        options: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        parser.print_help()
+        if parser.prog.endswith("train") and options.algorithm:
+            print()
+            wanted = argparse.Namespace(name=options.algorithm, env=options.env)
+            try:
+                for module in options.modules:
+                    _import(Path(module))
+                importlib.import_module("pgjax.cli.list").run(wanted)
+            except InputError as error:
+                parser.exit(2, f"pgjax: error: {error}\n")
+        parser.exit()
 
 
 def _add_running(parser: argparse.ArgumentParser) -> None:
@@ -68,10 +91,12 @@ def _parser() -> argparse.ArgumentParser:
             description=f"{summary[0].upper()}{summary[1:]}.",
             epilog=epilog,
             allow_abbrev=False,
+            add_help=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         own.register("action", None, _Once)
         own.set_defaults(modules=[])
+        own.add_argument("-h", "--help", action=_Help, nargs=0, help="show this help and exit")
         if name not in ("report", "reproduce"):
             own.add_argument(
                 "--import",
@@ -117,6 +142,10 @@ def _parser() -> argparse.ArgumentParser:
         "names", nargs="*", metavar="NAME", help="or all; without one, list them"
     )
     reproduce.add_argument("--out", metavar="FOLDER", help="for the figures (runs/reproductions)")
+
+    fork = command("fork", "write an algorithm's source to a file of yours, to change it")
+    fork.add_argument("algorithm")
+    fork.add_argument("file", help="its name names the fork: my_ppo.py registers my-ppo")
 
     check = command("check", "try an environment against its own spaces and time limit")
     check.add_argument("env")

@@ -44,7 +44,7 @@ def counts_steps(name: str) -> bool:
     return bool(_COUNTS_STEPS.search(name))
 
 
-def refuse_dotted(name: str, value: Any) -> None:
+def refuse_dotted(name: str, value: object) -> None:
     """Refuse a count that could be read in two ways."""
     if isinstance(value, Dotted):
         raise InputError(
@@ -73,7 +73,7 @@ def number_in(text: str, grouped: bool = True) -> int | float | None:
 def whole(low: int, high: int = MAX_SIZE) -> Check:
     """A whole number from `low` to `high`."""
 
-    def check(name: str, value: Any) -> int:
+    def check(name: str, value: object) -> int:
         if isinstance(value, jax.core.Tracer):
             raise InputError(f"{name} fixes a shape or a loop, so it cannot be a traced value")
         number = _scalar(value, grouped=True)
@@ -116,7 +116,7 @@ def _scalar(value: Any, grouped: bool) -> Any:
     return value if is_number else None
 
 
-def boolean(name: str, value: Any) -> bool:
+def boolean(name: str, value: object) -> bool:
     """True or false."""
     if isinstance(value, numbers.Integral | np.bool_) and value in (0, 1):
         return bool(value)
@@ -131,7 +131,7 @@ def optional(check: Check) -> Check:
 def one_of(*options: str, or_function: bool = False) -> Check:
     """One of the named options or, if allowed, the user's own function."""
 
-    def check(name: str, value: Any) -> Any:
+    def check(name: str, value: object) -> object:
         return value if or_function and callable(value) else lookup(name, value, options)
 
     return check

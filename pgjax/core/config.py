@@ -16,14 +16,14 @@ from pgjax.core.docstrings import attribute_docstrings
 from pgjax.core.errors import InputError, by_name, lookup, once_each, quoted
 
 
-def _any_pytree(name: str, value: Any) -> Any:
+def _any_pytree(name: str, value: object) -> object:
     return value
 
 
 Leaves = Annotated[Any, _any_pytree]
 """A field that holds an arbitrary pytree, all of whose leaves are the config's leaves."""
 
-_PLAIN_CHECKS: dict[Any, checks.Check] = {
+_PLAIN_CHECKS: dict[type, checks.Check] = {
     float: checks.real,
     int: checks.whole(-checks.MAX_SIZE),
     bool: checks.boolean,
@@ -53,7 +53,7 @@ class Config:
         ]
         cls.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
 
-    def __init__(self, /, *args: Any, **values: Any) -> None:
+    def __init__(self, /, *args: object, **values: object) -> None:
         defaults, owner = self.defaults(), type(self).__name__
         if len(args) > len(defaults):
             raise InputError(f"{owner} takes at most {len(defaults)} values, not {len(args)}")
@@ -117,7 +117,7 @@ class Config:
         """The fields that are leaves."""
         return self._leaf_fields
 
-    def replace(self, /, **changes: Any) -> Self:
+    def replace(self, /, **changes: object) -> Self:
         """Return a copy with some fields changed. `**{"loss.beta": 2.0}` reaches a nested one."""
         return type(self)(**_changed(type(self).__name__, self.fields(), changes))
 
@@ -143,7 +143,7 @@ class Config:
         config.__dict__["_leaf_fields"] = leaf_fields
         return config
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise dataclasses.FrozenInstanceError(f"use .replace({name}=...) to get a changed copy")
 
     def __eq__(self, other: object) -> bool:
@@ -158,7 +158,7 @@ class Config:
         return text.describe(self)
 
 
-def _checked(check: checks.Check, name: str, value: Any) -> Any:
+def _checked(check: checks.Check, name: str, value: object) -> object:
     try:
         return check(name, value)
     except (InputError, jax.errors.JAXTypeError):

@@ -33,6 +33,10 @@ def updating(algo: object) -> Iterator[None]:
         _updating.reset(token)
 
 
+def _is_updating(algo: object) -> bool:
+    return _updating.get() is algo
+
+
 def keeps_clock(method: object) -> bool:
     """Whether the method is a `compiled_update`."""
     return getattr(method, "keeps_clock", None) is method
@@ -99,7 +103,7 @@ def compiled_update(update: Method) -> Method:
 
     @functools.wraps(update)
     def checked(self: Any, state: TrainState, batch: Tree) -> object:
-        if _updating.get() is self:  # called by `step`, or through `super()`
+        if _is_updating(self):  # called by `step`, or through `super()`
             return update(self, state, self.check_batch(state, batch))
         self.check_values(state, batch)
         return compiled(self, state, batch)
@@ -124,7 +128,7 @@ def compiled_query(query: Method) -> Method:
 
     @functools.wraps(query)
     def checked(self: object, state: TrainState, obs: Obs, *more: Tree, **named: Tree) -> object:
-        if _updating.get() is self:
+        if _is_updating(self):
             return conformed(self, state, obs, *more, **named)
         check_members("obs", obs, state.spec.observation)
         return compiled(self, state, obs, *more, **named)

@@ -4,7 +4,7 @@ t comes from the train state, so a schedule never restarts between calls of `tra
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +92,7 @@ def value_at(rate: Scheduled, steps: Counter) -> jax.Array:
 
 
 def _scheduled(check: checks.Check) -> checks.Check:
-    def check_rate(name: str, value: Any) -> Any:
+    def check_rate(name: str, value: object) -> object:
         if isinstance(value, Schedule):
             check(f"{name}.start", value.start)
             check(f"{name}.end", value.end)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -210,7 +211,9 @@ class Spec:
         return functools.reduce(jnp.logical_and, found)
 
 
-def combined(join: jnp.ufunc, parts: list[jax.Array]) -> jax.Array:
+def combined(
+    join: Callable[[jax.Array, jax.Array], jax.Array], parts: list[jax.Array]
+) -> jax.Array:
     """`join` of an element from each of `parts [..., size]`, for every combination in order."""
 
     def extended(left: jax.Array, right: jax.Array) -> jax.Array:

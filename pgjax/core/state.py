@@ -58,7 +58,7 @@ class Running(struct.PyTreeNode):
     memory: Tree = None
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True)
+@dataclass_transform(kw_only_default=True, field_specifiers=(struct.field,))
 class _Keyworded(struct.PyTreeNode):
     """Lets a subclass add fields that have no default."""
 
@@ -92,7 +92,7 @@ class TrainState(_Keyworded):
         return self.steps - self.pending
 
     @classmethod
-    def extend(cls, state: "TrainState", **fields: object) -> Self:
+    def extend(cls, state: "TrainState", **fields: Tree) -> Self:
         """Build this subclass from a plainer state and the added fields."""
         return cls(**(vars(state) | fields))
 

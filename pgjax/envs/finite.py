@@ -59,7 +59,7 @@ class FiniteMDP(Env):
     reward_noise: Annotated[Any, checks.optional(checks.non_negative)]
     max_steps: Size
     label: str
-    layout: Any
+    layout: Layout | None
     # Numbers are leaves, so that two instances of one problem share a compiled program.
     numeric_options: Leaves
     other_options: Any
@@ -110,7 +110,7 @@ class FiniteMDP(Env):
         )
 
     @classmethod
-    def from_gymnasium(cls, env: Any) -> Self:
+    def from_gymnasium(cls, env: object) -> Self:
         """The MDP in a Gymnasium toy-text table, with its state numbers and its time limit."""
         return cls(**toy_text.arguments(env))
 
@@ -247,7 +247,7 @@ class FiniteMDP(Env):
             "max_steps": self.max_steps
         }
 
-    def with_params(self, **changes: Any) -> Any:
+    def with_params(self, **changes: Any) -> "FiniteMDP":
         options = self._options()
         if not options or set(changes) <= {"max_steps"} - set(options):
             return self.replace(**changes)
@@ -267,9 +267,9 @@ def _unit(word: jax.Array) -> jax.Array:
     return ((word >> 9).astype(np.float32) + 0.5) * 2.0**-23
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     return isinstance(value, numbers.Real | np.ndarray | jax.Array) and not isinstance(value, bool)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return [list(item) for item in value.items()] if isinstance(value, Mapping) else value

@@ -35,11 +35,11 @@ def registered_ids() -> list[str]:
     return list(gymnax.registered_envs)
 
 
-def is_built_in_id(source: Any) -> bool:
+def is_built_in_id(source: object) -> bool:
     return isinstance(source, str) and source in registration._builtins
 
 
-def option_names(source: Any) -> list[str]:
+def option_names(source: object) -> list[str]:
     """`make`'s own options and, for an id, its constructor's arguments."""
     factory = registration._registry.get(source) if isinstance(source, str) else None
     parameters = inspect.signature(factory).parameters.values() if factory else ()
@@ -58,7 +58,7 @@ def split_options(
     return tuple(sorted(options.items())), rest
 
 
-def _plain(name: str, value: Any) -> Any:
+def _plain(name: str, value: object) -> object:
     if isinstance(value, jax.core.Tracer | dict | set):
         raise InputError(
             f"{name} is a constructor argument, which must be a plain value or a tuple; "

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from types import ModuleType
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 import jax
 
@@ -11,12 +11,30 @@ import pgjax.envs.problems  # noqa: F401  (registers their names)
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.text import constructible
+from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.playground import TASKS, Playground
 from pgjax.envs.registry import GYMNAX_IDS, build, problem_names, require_free
 from pgjax.envs.trial.probe import Probe
 from pgjax.envs.trial.run import try_briefly
 
 Own = TypeVar("Own", bound=Env)
+FiniteProblem = Literal[
+    "access-control",
+    "aliased-gridworld",
+    "baird",
+    "bandit",
+    "cliff-walking",
+    "dyna-maze",
+    "four-by-three",
+    "garnet",
+    "gridworld",
+    "kakade-two-state",
+    "random-walk",
+    "random-walk-19",
+    "rock-paper-scissors",
+    "short-corridor",
+    "stochastic-routing",
+]
 
 
 def _gymnax(module: str) -> ModuleType:
@@ -32,6 +50,8 @@ def environment_names() -> list[str]:
 
 @overload
 def make(env: Own, params: None = None, **changes: object) -> Own: ...
+@overload
+def make(env: FiniteProblem, params: None = None, **changes: object) -> FiniteMDP: ...
 @overload
 def make(env: object, params: object = None, **changes: object) -> Env: ...
 @constructible

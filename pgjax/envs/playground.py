@@ -16,6 +16,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, threefry_key
 from pgjax.core.spaces import Box
 from pgjax.core.spec import Spec
+from pgjax.core.trees import Tree
 from pgjax.ops.control import in_any_run
 
 # Listed here because importing Playground takes seconds. Its other suites download their models.
@@ -30,7 +31,7 @@ TASKS = tuple(
 
 
 class PlaygroundState(struct.PyTreeNode):
-    physics: Any
+    physics: Tree
     time: jax.Array
 
 
@@ -73,7 +74,7 @@ class Playground(Env):
         # The solver's loop cannot be differentiated in reverse.
         action = jax.lax.stop_gradient(space.clip(jnp.reshape(action, space.shape)))
 
-        def control_step(physics: Any, _: None) -> tuple[Any, Any]:
+        def control_step(physics: Tree, _: None) -> tuple[Tree, tuple[jax.Array, jax.Array]]:
             physics = task.step(physics, action)
             return physics, (_finite(physics.reward), physics.done > 0)
 
@@ -84,7 +85,7 @@ class Playground(Env):
         terminated, at_limit = broken.any(), state.time + 1 >= self.max_steps
         done = terminated | at_limit
 
-        def restart() -> Any:
+        def restart() -> tuple[jax.Array, PlaygroundState]:
             return jax.tree.map(lambda new, old: jnp.where(done, new, old), self.reset(key), going)
 
         # A reset costs a step of physics or more, so it is skipped unless some environment ended.

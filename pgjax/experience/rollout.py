@@ -90,8 +90,8 @@ def rollout(
 
     def all_steps() -> tuple[Running, Transition, jax.Array]:
         keys = jax.random.split(key, (num_steps, 1 + len(running.returns)))
-        later, (batch, returns) = jax.lax.scan(one_step, running, keys)
-        return later, batch, returns
+        later, steps = jax.lax.scan(one_step, running, keys)
+        return later, *steps
 
     running, batch, returns = call_fused(all_steps)
     return running, batch, Finished.of(batch.done, returns, batch.time + 1)

@@ -5,6 +5,7 @@ from .features import feature_count as feature_count
 from .features import feature_map as feature_map
 from .features import for_each as for_each
 from .heads import ActionValueNetwork as ActionValueNetwork
+from .heads import Policy as Policy
 from .heads import PolicyNetwork as PolicyNetwork
 from .heads import QNetwork as QNetwork
 from .linear import LinearValues as LinearValues

@@ -1,7 +1,7 @@
 """Values that are linear in their weights, each read and changed at the cost of its active part."""
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def _check_weights(name: str, value: Scalar) -> Scalar:
     return checks.finite(name, np.asarray(value, float) if is_listed else value)
 
 
-InitialWeights = Annotated[Scalar, _check_weights]
+InitialWeights = Annotated[Any, _check_weights]
 """One number, or one for each feature."""
 
 

@@ -65,7 +65,7 @@ def in_training(params: Params, key: Key) -> Params:
         marked = params | {KEY: jax.random.fold_in(key, 1)}
     parts, structure = jax.tree.flatten(marked, is_leaf=lambda part: part is not marked)
     keys = (jax.random.fold_in(key, 2 + place) for place in range(len(parts)))
-    return structure.unflatten(map(in_training, parts, keys))
+    return jax.tree.unflatten(structure, map(in_training, parts, keys))
 
 
 def has_training_mode(params: Params) -> bool:
@@ -166,9 +166,7 @@ class _NNX(NamedTuple):
         return module
 
     def init(self, key: Key, obs: Obs) -> Params:
-        from flax import nnx
-
-        _, params, streams, others = nnx.split(self._built(key), nnx.Param, nnx.RngState, ...)
+        _, params, streams, others = _split(self._built(key))
         return _with_statistics(_arrays(params), _arrays(others), bool(jax.tree.leaves(streams)))
 
     def apply(self, variables: Params, obs: Obs) -> tuple[jax.Array, Tree]:
@@ -177,7 +175,7 @@ class _NNX(NamedTuple):
         # Building it anew gives its random streams this key. The weights that it draws go unused.
         module = self._built(variables.get(KEY, jax.random.key(0)))
         (module.train if KEY in variables else module.eval)()
-        graph, params, streams, others = nnx.split(module, nnx.Param, nnx.RngState, ...)
+        graph, params, streams, others = _split(module)
         statistics = jax.lax.stop_gradient(variables.get(STATISTICS, {}))
         module = nnx.merge(
             graph, _filled(params, variables["torso"]), streams, _filled(others, statistics)
@@ -185,7 +183,14 @@ class _NNX(NamedTuple):
         arguments = inspect.signature(module.__call__).parameters
         flags = {k: (KEY in variables) == x for k, x in _MODE_FLAGS.items() if k in arguments}
         features = module(self.space.encode(obs), **flags)
-        return features, _arrays(nnx.split(module, nnx.Param, nnx.RngState, ...)[3])
+        return features, _arrays(_split(module)[3])
+
+
+def _split(module: Tree) -> list[Tree]:
+    """An NNX module's graph, parameters, random streams and other variables."""
+    from flax import nnx
+
+    return list(nnx.split(module, nnx.Param, nnx.RngState, ...))
 
 
 def _names(state: Tree) -> list[str]:

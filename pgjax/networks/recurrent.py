@@ -189,7 +189,8 @@ class Recurrent(Cell):
         self, params: Params, inputs: jax.Array, memory: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         carry = jax.vmap(ravel_pytree(self._blank())[1])(memory)
-        carry, output = self.cell.apply({"params": params["cell"]}, carry, inputs)
+        outcome: Tree = self.cell.apply({"params": params["cell"]}, carry, inputs)
+        carry, output = outcome
         return output, jax.vmap(lambda one: ravel_pytree(one)[0])(carry)
 
 

@@ -3,6 +3,7 @@ from .control import repeat as repeat
 from .control import scan_steps as scan_steps
 from .control import step_if as step_if
 from .control import while_loop as while_loop
+from .distributions import Choice as Choice
 from .distributions import Distribution as Distribution
 from .distributions import UniformOr as UniformOr
 from .distributions import over_actions as over_actions

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 
 from pgjax._cpu.jaxprs import without_closure
 from pgjax.core.env import strong
@@ -72,18 +73,17 @@ def while_loop(
     def loop_jvp(primals: Tree, tangents: Tree) -> tuple[Carry, Carry]:
         # Only what is perturbed is differentiated, so a simulator behind a callback is spared.
         (leaves, structure), slopes = jax.tree.flatten(primals), jax.tree.leaves(tangents)
-        moving = {i: x for i, x in enumerate(slopes) if not isinstance(x, _Zero)}
+        moving = {i: x for i, x in enumerate(slopes) if not isinstance(x, SymbolicZero)}
 
         def of_moving(values: dict[int, jax.Array]) -> Carry:
-            return bounded(*structure.unflatten([values.get(i, x) for i, x in enumerate(leaves)]))
+            return bounded(
+                *jax.tree.unflatten(structure, [values.get(i, x) for i, x in enumerate(leaves)])
+            )
 
         return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 
     loop.defjvp(loop_jvp, symbolic_zeros=True)
     return loop(tested, read, carry)
-
-
-_Zero = jax.custom_derivatives.SymbolicZero
 
 
 def repeat(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, NamedTuple, Protocol, Self, TypeVar
+from typing import Annotated, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ _NAMED: dict[str, Callable[..., optax.GradientTransformation]] = {
 # Its square, times Adam's 1 − β₂, is still a normal float32.
 _LEAST_SLOPE = 1e-16
 
-Choice = str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+Choice: TypeAlias = str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
 Loss = Callable[[Params], jax.Array]
 
 

@@ -109,7 +109,8 @@ def fingerprint(state: Tree, depth: jax.Array | int) -> tuple[jax.Array, jax.Arr
         leaf = leaf.astype(np.float32).view(np.uint32) if is_float else leaf.astype(np.uint32)
         words.append(leaf.ravel())
     flat = jnp.concatenate(words)
-    first, second = mix(flat, np.arange(1, len(flat) + 1, dtype=np.uint32) * np.uint32(0x9E3779B1))
+    places = np.arange(1, len(flat) + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    first, second = mix(flat, jnp.asarray(places))
     return first.sum(dtype=np.uint32), second.sum(dtype=np.uint32)
 
 
@@ -136,8 +137,8 @@ def uct_search(
     `simulate(key, state, action)` gives the next state, the reward, whether the episode is over,
     and the actions `[A]` that are allowed next. Those, and the root's, are None without a mask.
 
-    Below the root, actions maximise Q + ucb · (range of returns) · √(ln N / n). Each simulation adds
-    one node, and plays on at random until the episode ends or `depth` steps are taken. A node
+    Below the root, actions maximise Q + ucb · (range of returns) · √(ln N / n). Each simulation
+    adds one node, and plays on at random until the episode ends or `depth` steps are taken. A node
     is worth its mean Q by visits at first, and in the end its best Q: the best has the weight
     N / (N + `max_backup_visits`) (after Coulom 2006).
     """

@@ -17,7 +17,10 @@ EPISODES, RUNS = 500, 400
 def run() -> kit.Outcome:
     cliff = pg.make("cliff-walking", max_steps=100_000)
     shared: dict[str, Any] = {"learning_rate": 0.5, "epsilon": 0.1, "gamma": 1.0}
-    algos = {"Sarsa": pg.Sarsa(**shared), "Q-learning": pg.QLearning(**shared)}
+    algos: dict[str, pg.Algorithm] = {
+        "Sarsa": pg.Sarsa(**shared),
+        "Q-learning": pg.QLearning(**shared),
+    }
     results = kit.per_episode(algos, cliff, EPISODES, RUNS, rows=50)
     returns = kit.curves(results, "train_return")
     sarsa, q_learning = returns[:, :, -10:].mean(-1)

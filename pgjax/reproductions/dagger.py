@@ -50,7 +50,7 @@ def run() -> kit.Outcome:
     path = walk()
     shared: dict[str, Any] = {"network": pg.Linear(), "learning_rate": 0.3}
     shown = pg.Demonstrations([PATH], [0])
-    algos = {
+    algos: dict[str, pg.Algorithm] = {
         "Cloning": pg.BehaviourCloning(demonstrations=shown, **shared),
         "Cloning of junk": pg.BehaviourCloning(demonstrations=shown.replace(action=[1]), **shared),
         "DAgger": pg.DAgger(expert=expert, buffer_size=4096, **shared),

@@ -37,13 +37,13 @@ class GradientBandit(pg.RolloutAlgorithm):
     alpha: float = 0.1
     baseline: float = 1.0
 
-    def setup(self, state: Any, key: jax.Array, env: pg.Env) -> Any:
+    def setup(self, state: pg.TrainState, key: jax.Array, env: pg.Env) -> pg.TrainState:
         return state.replace(params=(jnp.zeros(ARMS), jnp.zeros(()), jnp.zeros(())))
 
-    def policy(self, state: Any, obs: Any) -> pg.Categorical:
+    def policy(self, state: pg.TrainState, obs: jax.Array) -> pg.Categorical:
         return pg.Categorical(jnp.broadcast_to(state.params[0], (*obs.shape, ARMS)))
 
-    def update(self, state: Any, batch: pg.Transition) -> tuple[Any, dict[str, Any]]:
+    def update(self, state: Any, batch: pg.Transition) -> tuple[pg.TrainState, pg.types.Metrics]:
         (preferences, mean, pulls), reward, action = (
             state.params,
             batch.reward[0, 0],

@@ -19,7 +19,7 @@ class Stepwise(pg.Reinforce):
     """θ += α G_t ∇log π(a_t|s_t) for each step in turn, with the θ that the last one left."""
 
     @pg.compiled_update
-    def update(self, state: Any, batch: pg.Transition) -> tuple[Any, dict[str, Any]]:
+    def update(self, state: Any, batch: pg.Transition) -> tuple[Any, pg.types.Metrics]:
         returns = pg.ops.discounted_returns(batch.reward, batch.done, self.gamma)
 
         def learn(t: jax.Array, state: Any) -> Any:
@@ -30,11 +30,11 @@ class Stepwise(pg.Reinforce):
         return jax.lax.fori_loop(0, batch.valid.sum(), learn, state), {}
 
 
-def start_value(right: Any) -> Any:
+def start_value(right: jax.Array) -> jax.Array:
     return -2 * (2 - right) / (right * (1 - right))
 
 
-def value(algo: Any, state: Any, env: Any) -> dict[str, Any]:
+def value(algo: pg.Algorithm, state: pg.TrainState, env: pg.FiniteMDP) -> pg.types.Metrics:
     return {"value": start_value(algo.policy(state, env.observations[0]).probs[1])}
 
 
@@ -42,7 +42,9 @@ def run() -> kit.Outcome:
     corridor, chances = pg.make("short-corridor"), np.linspace(0.02, 0.98, 961)
     exact = np.array([pg.exact.expected_return(corridor, [[1 - p, p]] * 4, 1.0) for p in chances])
     plain = Stepwise(**pg.preset("reinforce", corridor).fields())
-    algos = {f"α = 2^−{power}": plain.replace(learning_rate=2.0**-power) for power in (12, 13, 14)}
+    algos: dict[str, pg.Algorithm] = {
+        f"α = 2^−{power}": plain.replace(learning_rate=2.0**-power) for power in (12, 13, 14)
+    }
     shared: dict[str, Any] = {
         name: getattr(plain, name) for name in ("network", "gamma", "num_envs", "optimizer")
     }

@@ -15,7 +15,7 @@ ESCAPES = {(0.05, 0.01, 0.94): 36, (0.01, 0.05, 0.94): 7526}
 def best_chances(start: tuple[float, ...]) -> np.ndarray:
     """The chance of the best arm at each iterate."""
     bandit = pg.FiniteMDP(np.ones((1, 3, 1)), [REWARDS])
-    algo = pg.ExactPG(
+    algo: pg.Algorithm = pg.ExactPG(
         network=pg.Linear(policy_weights=np.log(start).tolist()), gamma=0, learning_rate=0.4
     )
 

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
 
 import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from pgjax.core.counter import Counter
+from pgjax.core.state import TrainState
 from pgjax.training.loop import Totals
 from pgjax.training.program import Compiled, Leaves, Program
 
@@ -22,7 +23,7 @@ _FIRST_SLICE_STEPS = 2048
 _libraries = functools.cache(ThreadpoolController)
 
 
-def one_thread_for_each_solve() -> Any:
+def one_thread_for_each_solve() -> AbstractContextManager[object]:
     """A context for training. LAPACK's own threads would spin on the cores of other runs."""
     return _libraries().limit(limits=1, user_api="blas")
 
@@ -31,23 +32,28 @@ def one_thread_for_each_solve() -> Any:
 class Chunk:
     """Runs part-way through training. How the work is sliced never changes a result."""
 
-    states: Any
+    states: TrainState
     totals: Totals
     rows: list[Log] = dataclasses.field(default_factory=list)
     reached: int = 0
     """The steps of the budget that every run has taken."""
 
     @classmethod
-    def of(cls, program: Program, states: Any) -> "Chunk":
+    def of(cls, program: Program, states: TrainState) -> "Chunk":
         """A chunk at the start of its budget."""
-        return cls(states, empty_totals(program, len(states.surplus)))
+        return cls(states, empty_totals(program, states.surplus.size))
 
     def log(self) -> Log:
         """The rows so far, each metric as `[runs, rows]`."""
         return {name: np.stack([row[name] for row in self.rows], 1) for name in self.rows[0]}
 
     def run(
-        self, program: Program, compiled: Compiled, leaves: Leaves, marks: Sequence[int], begun: Any
+        self,
+        program: Program,
+        compiled: Compiled,
+        leaves: Leaves,
+        marks: Sequence[int],
+        begun: np.ndarray,
     ) -> Iterator[None]:
         """Train to each of `marks`, counted from step `begun [runs]`; yield after each slice."""
         steps = np.asarray(self.states.steps)

@@ -95,7 +95,7 @@ class Totals(struct.PyTreeNode):
         values = jnp.array([metrics[name] for name in self.names], np.float32)
         weights = jnp.array([jnp.float32(weight(name)) for name in self.names])
         term = jnp.where(jnp.isnan(values), 0, jnp.stack([values * weights, weights]))
-        sums, excess = compensated_add(*map(jnp.asarray, (self.sums, self.excess)), term)
+        sums, excess = compensated_add(jnp.asarray(self.sums), jnp.asarray(self.excess), term)
         return self.replace(sums=sums, excess=excess)
 
     def means(self) -> Metrics:

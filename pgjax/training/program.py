@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -18,10 +18,12 @@ from pgjax.algorithms.base import Algorithm
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env
 from pgjax.core.memory import require_memory, tree_bytes
+from pgjax.core.state import Metrics, TrainState
+from pgjax.core.trees import Tree
 from pgjax.training import loop
 from pgjax.training.loop import Logging, Totals
 
-Leaves = list[Any]
+Leaves = list[np.ndarray]
 
 _COUNTER = Counter(*[jax.ShapeDtypeStruct((), np.uint32)] * 2)
 
@@ -69,9 +71,11 @@ class Compiled(NamedTuple):
 class Program:
     """The loop for all runs that differ only in their leaves. Get one from `program_for`."""
 
-    def __init__(self, structure: Any, shapes: tuple[Any, ...], logging: Logging) -> None:
+    def __init__(
+        self, structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...], logging: Logging
+    ) -> None:
         self._shapes = list(shapes)
-        self._compiled: dict[Any, Compiled] = {}
+        self._compiled: dict[Hashable, Compiled] = {}
         self._compiling = threading.Lock()
         self._for_cpu = on_cpu()
         self.settings = {name: setting.value for name, setting in _SETTINGS.items()}
@@ -82,18 +86,18 @@ class Program:
         self.steps_per_second = 0.0
         """The latest speed of one chunk, from which the length of a slice is chosen."""
 
-        def start(leaves: Leaves, words: jax.Array) -> Any:
+        def start(leaves: Leaves, words: jax.Array) -> TrainState:
             algo, env = structure.unflatten(leaves)
             return algo.init(jax.random.wrap_key_data(words, impl=kind), env)
 
-        def advance(leaves: Leaves, *rest: Any) -> Any:
+        def advance(leaves: Leaves, *rest: Tree) -> tuple[TrainState, Totals]:
             return loop.advance(*structure.unflatten(leaves), *rest)
 
-        def measure(leaves: Leaves, state: Any, totals: Totals) -> Any:
+        def measure(leaves: Leaves, state: TrainState, totals: Totals) -> Metrics:
             algo, env = structure.unflatten(leaves)
             return loop.measure(algo, env, state, totals, logging)
 
-        def trace(stage: Callable[..., Any], args: Any) -> Any:
+        def trace(stage: Callable[..., Tree], args: Tree) -> tuple[Any, Tree]:
             return jax.make_jaxpr(stage, return_shape=True)(self._shapes, *args)
 
         # The traces are all that is kept, so the code that runs is the code that was hashed.
@@ -164,7 +168,7 @@ class Program:
         }
 
     @functools.cached_property
-    def callbacks(self) -> list[Any]:
+    def callbacks(self) -> list[object]:
         """The Python functions that it calls as it runs."""
         return [found for trace in self._traces for found in digests.callbacks(trace.jaxpr)]
 
@@ -178,10 +182,10 @@ class Program:
         if key not in self._compiled:
             self.require_memory(device)
 
-            def widened(x: Any) -> Any:
+            def widened(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
                 return jax.ShapeDtypeStruct((width, *x.shape), x.dtype)
 
-            def build(stage: int) -> Any:
+            def build(stage: int) -> jax.stages.Compiled:
                 leaves = [x if x.shape else widened(x) for x in self._shapes]
                 args = (leaves, *jax.tree.map(widened, self._arguments[stage]))
                 trace: Any = self._traces[stage]
@@ -199,15 +203,15 @@ class Program:
             self._compiled[key] = Compiled(start, advance, measure)
         return self._compiled[key]
 
-    def _over_runs(self, trace: Any, outputs: Any, vectorize: bool) -> Callable[..., Any]:
-        def stage(*args: Any) -> Any:
+    def _over_runs(self, trace: Any, outputs: Tree, vectorize: bool) -> Callable[..., Tree]:
+        def stage(*args: Tree) -> Tree:
             results = jaxprs.as_function(trace)(*jax.tree.leaves(args))
             return jax.tree.unflatten(jax.tree.structure(outputs), results)
 
-        def for_chunk(leaves: Leaves, *args: Any) -> Any:
+        def for_chunk(leaves: Leaves, *args: Tree) -> Tree:
             own = {i: leaf for i, leaf in enumerate(leaves) if not self._shapes[i].shape}
 
-            def one_run(inputs: Any) -> Any:
+            def one_run(inputs: Tree) -> Tree:
                 return stage([inputs[0].get(i, leaf) for i, leaf in enumerate(leaves)], *inputs[1])
 
             return (
@@ -217,7 +221,7 @@ class Program:
         return for_chunk
 
 
-def signature(algo: Algorithm, env: Env) -> tuple[Any, tuple[Any, ...]]:
+def signature(algo: Algorithm, env: Env) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
     """What must be equal for two runs to share a program."""
     leaves, structure = jax.tree.flatten((algo, env))
     # Python's numbers stay weakly typed, as under `jit`, so they never widen what they meet.

@@ -16,6 +16,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import default_devices
 from pgjax.core.state import TrainState
+from pgjax.core.trees import Tree
 from pgjax.envs.make import make
 from pgjax.training import loop
 from pgjax.training.budget import check_budget
@@ -25,6 +26,8 @@ from pgjax.training.program import leaves_of, stack_leaves
 from pgjax.training.programs import program_for
 
 State = TypeVar("State", bound=TrainState)
+Log = dict[str, Any]
+"""An array for each metric: NumPy's, or JAX's under a transformation."""
 
 
 def train(
@@ -38,7 +41,7 @@ def train(
     episodes: int = 16,
     greedy: bool = False,
     metrics: MetricsFunction | None = None,
-) -> tuple[State, dict[str, Any]]:
+) -> tuple[State, Log]:
     """Train for `steps` environment steps, from a `key` or onwards from a `state`.
 
     Returns the state and a log with one value for each evaluation: `step`, `eval_return`,
@@ -60,7 +63,7 @@ def train(
     marks = logging.marks(checks.budget("steps", steps))
     if not isinstance(state, TrainState | None):
         raise InputError(f"state must come from init or train, not be a {type(state).__name__}")
-    known = state if not is_traced(state) and np.ndim(state and state.surplus) == 0 else None
+    known = None if state is None or is_traced(state) or np.ndim(state.surplus) else state
     check_budget(algo, int(known.steps) - int(known.surplus) if known else 0, marks[-1])
     kind = kind_for(key) if state is None else kind_of_key(state.key)  # type: ignore[arg-type]
     generator = contextlib.nullcontext() if kind == default_kind() else chosen_kind(kind)
@@ -80,8 +83,8 @@ def _waits(state: TrainState) -> bool:
 
 
 def _train_compiled(
-    algo: Algorithm, env: Env, key: Key | None, state: Any, marks: list[int], logging: Logging
-) -> tuple[Any, dict[str, Any]]:
+    algo: Algorithm, env: Env, key: Key | None, state: Tree, marks: list[int], logging: Logging
+) -> tuple[Tree, Log]:
     program, device = program_for(algo, env, logging), default_devices()[0]
     compiled = program.compiled(1, device, vectorize=False)
     leaves = jax.device_put(stack_leaves([leaves_of(algo, env)]), device)
@@ -102,7 +105,7 @@ _with_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[None], tree))
 _without_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[0], tree))
 
 
-def _matching(state: Any, expected: Any) -> Any:
+def _matching(state: State, expected: State) -> State:
     """The state in the structure of `expected`, whose environment may differ in its limits."""
     given, wanted = ([np.shape(x) for x in jax.tree.leaves(tree)] for tree in (state, expected))
     if type(state) is not type(expected) or given != wanted:
@@ -111,15 +114,15 @@ def _matching(state: Any, expected: Any) -> Any:
 
 
 def _train_traced(
-    algo: Algorithm, env: Env, state: Any, marks: list[int], logging: Logging
-) -> tuple[Any, dict[str, Any]]:
+    algo: Algorithm, env: Env, state: Tree, marks: list[int], logging: Logging
+) -> tuple[Tree, Log]:
     if marks[-1] >= 2**31:
         raise InputError("under jit or vmap, one call of train takes fewer than 2**31 steps")
     begun, zeros = state.steps - state.surplus, Totals.zeros(algo, state, env)
     most_iterations = -(-marks[0] // (algo.steps_per_iteration() or 1)) + 1
 
-    def segment(state: Any, mark: Counter) -> tuple[Any, dict[str, Any]]:
+    def segment(state: TrainState, mark: Counter) -> tuple[Tree, Log]:
         state, totals = loop.advance(algo, env, state, zeros, begun + mark, most_iterations)
         return state, {"step": state.steps.low, **loop.measure(algo, env, state, totals, logging)}
 
-    return jax.lax.scan(segment, state, Counter.of(marks))
+    return jax.lax.scan(segment, state, Counter.of(np.array(marks)))

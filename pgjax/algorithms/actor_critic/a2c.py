@@ -128,7 +128,7 @@ class A2C(pg.RolloutAlgorithm[A2CState], name="a2c"):
 
     @pg.compiled_update
     def update(self, state: A2CState, batch: pg.Transition) -> tuple[A2CState, Metrics]:
-        experience.check_minibatches(*batch.reward.shape, 1, least=1 + self.normalize_advantages)
+        experience.check_minibatches(batch.reward.size, 1, 1, least=1 + self.normalize_advantages)
         steps, key = self.advantages(state, batch), state.spare_key()
         steps = steps if self.remembers else steps.flatten()
         advantage = steps.extras["advantage"]

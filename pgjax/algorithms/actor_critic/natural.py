@@ -25,7 +25,6 @@ from pgjax.types import (
     Scalar,
     Size,
     Torso,
-    Tree,
 )
 
 
@@ -145,7 +144,7 @@ class NaturalActorCritic(pg.RolloutAlgorithm[State], name="natural-ac"):
         )
 
     @pg.compiled_query
-    def policy(self, state: State, obs: Obs) -> Tree:
+    def policy(self, state: State, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
 
     @pg.compiled_query

@@ -207,10 +207,8 @@ class PPO(pg.RolloutAlgorithm[PPOState], name="ppo"):
             )
             return state.replace(params=params), metrics | {"grad_norm": ops.global_norm(grads)}
 
-        def too_far(metrics: Metrics) -> jax.Array:
-            return metrics["approx_kl"].mean() > self.target_kl
-
-        stop = None if self.target_kl is None else too_far
+        limit = self.target_kl
+        stop = None if limit is None else lambda metrics: metrics["approx_kl"].mean() > limit
         state, metrics = experience.scan_minibatches(
             step, state, batch, self.num_epochs, self.num_minibatches, self.remembers, stop
         )

@@ -25,7 +25,6 @@ from pgjax.types import (
     Scalar,
     Size,
     Torso,
-    Tree,
 )
 
 
@@ -136,7 +135,7 @@ class QAC(pg.RolloutAlgorithm[QACState], name="qac"):
         )
 
     @pg.compiled_query
-    def policy(self, state: QACState, obs: Obs) -> Tree:
+    def policy(self, state: QACState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
 
     @pg.compiled_query

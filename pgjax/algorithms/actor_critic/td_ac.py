@@ -24,7 +24,6 @@ from pgjax.types import (
     Scalar,
     Size,
     Torso,
-    Tree,
 )
 
 
@@ -134,7 +133,7 @@ class TDActorCritic(pg.RolloutAlgorithm[TDActorCriticState], name="td-ac"):
         )
 
     @pg.compiled_query
-    def policy(self, state: TDActorCriticState, obs: Obs) -> Tree:
+    def policy(self, state: TDActorCriticState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
 
     @pg.compiled_query

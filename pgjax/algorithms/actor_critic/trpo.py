@@ -128,7 +128,7 @@ class NPG(pg.RolloutAlgorithm[NPGState], name="npg"):
         return NPGState.extend(state, params=params, opt_state=opt_state, normalizer=normalizer)
 
     @pg.compiled_query
-    def policy(self, state: NPGState, obs: Obs) -> Tree:
+    def policy(self, state: NPGState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
 
     @pg.compiled_query

@@ -19,7 +19,6 @@ from pgjax.types import (
     Rate,
     Size,
     Torso,
-    Tree,
 )
 
 
@@ -75,7 +74,7 @@ class BehaviourCloning(pg.Algorithm[CloningState], name="bc"):
         return CloningState.extend(state, params=params, opt_state=opt_state, normalizer=normalizer)
 
     @pg.compiled_query
-    def policy(self, state: CloningState, obs: Obs) -> Tree:
+    def policy(self, state: CloningState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
 
     @pg.compiled_collect

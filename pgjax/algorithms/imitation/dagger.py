@@ -126,7 +126,7 @@ class DAgger(pg.Algorithm[DAggerState], name="dagger"):
         )
 
     @pg.compiled_query
-    def policy(self, state: DAggerState, obs: Obs) -> Tree:
+    def policy(self, state: DAggerState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
 
     def ask(self, state: DAggerState, obs: Obs, memory: Tree) -> tuple[jax.Array, Tree]:

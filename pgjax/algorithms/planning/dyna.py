@@ -20,7 +20,6 @@ from pgjax.types import (
     OptionalSize,
     Probability,
     Size,
-    Tree,
 )
 
 
@@ -105,10 +104,10 @@ class DynaQ(pg.RolloutAlgorithm[DynaState], name="dyna-q"):
         """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
         return self.values(state.spec)(state.params, obs)
 
-    def policy(self, state: DynaState, obs: Obs) -> Tree:
+    def policy(self, state: DynaState, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
-    def behaviour(self, state: DynaState, obs: Obs) -> Tree:
+    def behaviour(self, state: DynaState, obs: Obs) -> ops.Choice:
         return experience.explore(self, self.q_values(state, obs), obs, state.visits, state.steps)
 
     def value(self, state: DynaState, obs: Obs) -> jax.Array:

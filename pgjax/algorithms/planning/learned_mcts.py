@@ -106,7 +106,7 @@ class LearnedMCTS(pg.RolloutAlgorithm[State], name="mcts-learned"):
         # Searches take turns, as `vmap` would copy their trees at every step.
         return jax.lax.map(lambda x: self.plan(state, x, state.key), rows).reshape(*batch, -1)
 
-    def policy(self, state: State, obs: Obs) -> Tree:
+    def policy(self, state: State, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
     def value(self, state: State, obs: Obs) -> jax.Array:

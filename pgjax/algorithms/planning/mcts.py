@@ -85,7 +85,7 @@ class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
         q_values = jax.lax.map(lambda x: self.plan(state, mdp.state_at(x), state.key), obs.ravel())
         return q_values.reshape(*obs.shape, -1)
 
-    def policy(self, state: MCTSState, obs: Obs) -> Tree:
+    def policy(self, state: MCTSState, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
     def value(self, state: MCTSState, obs: Obs) -> jax.Array:

@@ -19,7 +19,6 @@ from pgjax.types import (
     Params,
     Rate,
     Torso,
-    Tree,
     one_of,
 )
 
@@ -64,6 +63,8 @@ class ExactPG(pg.Algorithm[ExactPGState], name="exact-pg"):
 
     def check_env(self, env: pg.Env) -> None:
         super().check_env(env)
+        if not isinstance(env, pg.FiniteMDP):
+            raise pg.InputError(f"{self.name} needs a FiniteMDP's tables; {env.name} has none")
         pg.exact.check_objective(env, self.gamma, self.objective)
 
     def build_optimizer(self) -> ops.Optimizer:
@@ -76,7 +77,7 @@ class ExactPG(pg.Algorithm[ExactPGState], name="exact-pg"):
         )
 
     @pg.compiled_query
-    def policy(self, state: ExactPGState, obs: Obs) -> Tree:
+    def policy(self, state: ExactPGState, obs: Obs) -> networks.Policy:
         return networks.PolicyNetwork(self.network, state.spec)(state.params["actor"], obs)
 
     def direction(self, found: pg.exact.Analysis) -> jax.Array:

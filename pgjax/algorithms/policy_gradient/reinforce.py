@@ -98,7 +98,7 @@ class Reinforce(pg.EpisodeAlgorithm[ReinforceState], name="reinforce"):
         )
 
     @pg.compiled_query
-    def policy(self, state: ReinforceState, obs: Obs) -> Tree:
+    def policy(self, state: ReinforceState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params["actor"], state.normalizer.observations(obs))
 
     def given_baseline(self, spec: pg.Spec, obs: Obs) -> Scalar:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 import pgjax as pg
 from pgjax import experience, networks, ops
-from pgjax.types import Key, Metrics, Obs, Params, Positive, Rate, Size, Torso, Tree
+from pgjax.types import Key, Metrics, Obs, Params, Positive, Rate, Size, Torso
 
 
 class CEMState(pg.TrainState):
@@ -50,7 +50,7 @@ class CEM(pg.Algorithm[CEMState], name="cem"):
         return networks.PolicyNetwork(self.network, spec, "fixed", self.init_std)
 
     @pg.compiled_query
-    def policy(self, state: CEMState, obs: Obs) -> Tree:
+    def policy(self, state: CEMState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params, obs)
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> CEMState:

@@ -16,7 +16,6 @@ from pgjax.types import (
     Rate,
     Size,
     Torso,
-    Tree,
 )
 
 
@@ -63,7 +62,7 @@ class Genetic(pg.Algorithm[GeneticState], name="genetic"):
         return networks.PolicyNetwork(self.network, spec, "fixed", self.init_std)
 
     @pg.compiled_query
-    def policy(self, state: GeneticState, obs: Obs) -> Tree:
+    def policy(self, state: GeneticState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params, obs)
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> GeneticState:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 import pgjax as pg
 from pgjax import experience, networks, ops
-from pgjax.types import Key, Metrics, Obs, Params, Positive, Rate, Size, Torso, Tree
+from pgjax.types import Key, Metrics, Obs, Params, Positive, Rate, Size, Torso
 
 
 class HillClimbingState(pg.TrainState):
@@ -41,7 +41,7 @@ class HillClimbing(pg.Algorithm[HillClimbingState], name="hill-climbing"):
         return networks.PolicyNetwork(self.network, spec, "fixed", self.init_std)
 
     @pg.compiled_query
-    def policy(self, state: HillClimbingState, obs: Obs) -> Tree:
+    def policy(self, state: HillClimbingState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params, obs)
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> HillClimbingState:

@@ -6,7 +6,7 @@ import numpy as np
 
 import pgjax as pg
 from pgjax import experience, networks, ops
-from pgjax.types import Key, Metrics, Obs, Params, Positive, Size, Torso, Tree
+from pgjax.types import Key, Metrics, Obs, Params, Positive, Size, Torso
 
 # Reflection, expansion, and contraction outside and inside the simplex.
 _MOVES = np.array([1.0, 2.0, 0.5, -0.5], np.float32)
@@ -51,7 +51,7 @@ class NelderMead(pg.Algorithm[SimplexState], name="nelder-mead"):
         return networks.PolicyNetwork(self.network, spec, "fixed", self.init_std)
 
     @pg.compiled_query
-    def policy(self, state: SimplexState, obs: Obs) -> Tree:
+    def policy(self, state: SimplexState, obs: Obs) -> networks.Policy:
         return self.actor(state.spec)(state.params, obs)
 
     def simplex_at(self, corner: jax.Array) -> jax.Array:

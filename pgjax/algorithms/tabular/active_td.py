@@ -15,7 +15,6 @@ from pgjax.types import (
     OptionalSize,
     Probability,
     Size,
-    Tree,
 )
 
 
@@ -75,10 +74,10 @@ class ActiveTD(pg.RolloutAlgorithm[ActiveTDState], name="active-td"):
         """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
         return state.model.backup_at(obs, state.params, self.gamma, self.initial_value)
 
-    def policy(self, state: ActiveTDState, obs: Obs) -> Tree:
+    def policy(self, state: ActiveTDState, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
-    def behaviour(self, state: ActiveTDState, obs: Obs) -> Tree:
+    def behaviour(self, state: ActiveTDState, obs: Obs) -> ops.Choice:
         return experience.explore(self, self.q_values(state, obs), obs, state.visits, state.steps)
 
     @pg.compiled_query

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 import pgjax as pg
-from pgjax import experience
+from pgjax import experience, ops
 from pgjax.types import (
     DISCRETE,
     Exploration,
@@ -16,7 +16,6 @@ from pgjax.types import (
     OptionalSize,
     Probability,
     Size,
-    Tree,
 )
 
 
@@ -74,10 +73,10 @@ class ADP(pg.RolloutAlgorithm[ADPState], name="adp"):
         """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
         return state.model.backup_at(obs, state.params, self.gamma, self.initial_value)
 
-    def policy(self, state: ADPState, obs: Obs) -> Tree:
+    def policy(self, state: ADPState, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
-    def behaviour(self, state: ADPState, obs: Obs) -> Tree:
+    def behaviour(self, state: ADPState, obs: Obs) -> ops.Choice:
         return experience.explore(self, self.q_values(state, obs), obs, state.visits, state.steps)
 
     @pg.compiled_query

@@ -15,7 +15,6 @@ from pgjax.types import (
     Obs,
     Probability,
     Size,
-    Tree,
 )
 
 
@@ -72,7 +71,7 @@ class DirectUtility(pg.EpisodeAlgorithm[State], name="direct-utility"):
         )
 
     @pg.compiled_query
-    def policy(self, state: State, obs: Obs) -> Tree:
+    def policy(self, state: State, obs: Obs) -> ops.Choice:
         return experience.given_policy(self.target_policy, state.spec, obs)
 
     @pg.compiled_query

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 import pgjax as pg
-from pgjax import experience
+from pgjax import experience, ops
 from pgjax.types import (
     DISCRETE,
     Finite,
@@ -15,7 +15,6 @@ from pgjax.types import (
     Obs,
     OptionalSize,
     Size,
-    Tree,
 )
 
 
@@ -62,7 +61,7 @@ class PassiveADP(pg.RolloutAlgorithm[PassiveADPState], name="passive-adp"):
         return PassiveADPState.extend(state, params=values, model=model)
 
     @pg.compiled_query
-    def policy(self, state: PassiveADPState, obs: Obs) -> Tree:
+    def policy(self, state: PassiveADPState, obs: Obs) -> ops.Choice:
         return experience.given_policy(self.target_policy, state.spec, obs)
 
     @pg.compiled_query

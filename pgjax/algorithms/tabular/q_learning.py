@@ -17,7 +17,6 @@ from pgjax.types import (
     OptionalFunction,
     Probability,
     Size,
-    Tree,
 )
 
 
@@ -70,10 +69,10 @@ class QLearning(pg.RolloutAlgorithm[QLearningState], name="q-learning"):
         """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
         return self.values(state.spec)(state.params, obs)
 
-    def policy(self, state: QLearningState, obs: Obs) -> Tree:
+    def policy(self, state: QLearningState, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
-    def behaviour(self, state: QLearningState, obs: Obs) -> Tree:
+    def behaviour(self, state: QLearningState, obs: Obs) -> ops.Choice:
         return experience.explore(self, self.q_values(state, obs), obs, state.visits, state.steps)
 
     def value(self, state: QLearningState, obs: Obs) -> jax.Array:

@@ -108,10 +108,10 @@ class Sarsa(pg.RolloutAlgorithm[SarsaState], name="sarsa"):
         """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
         return self.values(state.spec)(state.params, obs)
 
-    def policy(self, state: SarsaState, obs: Obs) -> Tree:
+    def policy(self, state: SarsaState, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
-    def behaviour(self, state: SarsaState, obs: Obs) -> Tree:
+    def behaviour(self, state: SarsaState, obs: Obs) -> ops.Choice:
         return experience.explore(self, self.q_values(state, obs), obs, state.visits, state.steps)
 
     def value(self, state: SarsaState, obs: Obs) -> jax.Array:

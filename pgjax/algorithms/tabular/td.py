@@ -19,7 +19,6 @@ from pgjax.types import (
     Probability,
     Size,
     TraceKind,
-    Tree,
 )
 
 
@@ -79,10 +78,10 @@ class TD(pg.RolloutAlgorithm[TDState], name="td"):
         return TDState.extend(state, params=params, visits=visits, traces=traces)
 
     @pg.compiled_query
-    def policy(self, state: TDState, obs: Obs) -> Tree:
+    def policy(self, state: TDState, obs: Obs) -> ops.Choice:
         return experience.given_policy(self.target_policy, state.spec, obs)
 
-    def behaviour(self, state: TDState, obs: Obs) -> Tree:
+    def behaviour(self, state: TDState, obs: Obs) -> ops.Choice:
         if self.behaviour_policy is None:
             return self.policy(state, obs)
         return experience.given_policy(self.behaviour_policy, state.spec, obs)

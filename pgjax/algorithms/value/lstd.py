@@ -17,7 +17,6 @@ from pgjax.types import (
     OptionalFunction,
     Positive,
     Size,
-    Tree,
 )
 
 
@@ -79,10 +78,10 @@ class LSTD(pg.RolloutAlgorithm[LSTDState], name="lstd"):
         )
 
     @pg.compiled_query
-    def policy(self, state: LSTDState, obs: Obs) -> Tree:
+    def policy(self, state: LSTDState, obs: Obs) -> ops.Choice:
         return experience.given_policy(self.target_policy, state.spec, obs)
 
-    def behaviour(self, state: LSTDState, obs: Obs) -> Tree:
+    def behaviour(self, state: LSTDState, obs: Obs) -> ops.Choice:
         if self.behaviour_policy is None:
             return self.policy(state, obs)
         return experience.given_policy(self.behaviour_policy, state.spec, obs)

@@ -19,7 +19,6 @@ from pgjax.types import (
     Rate,
     Size,
     Torso,
-    Tree,
     ValueLoss,
 )
 
@@ -99,10 +98,10 @@ class PQN(pg.RolloutAlgorithm[PQNState], name="pqn"):
         """Q(obs, ·) as `[..., num_actions]`, with −inf for barred actions."""
         return self.q_network(state.spec)(state.params, state.normalizer.observations(obs))
 
-    def policy(self, state: PQNState, obs: Obs) -> Tree:
+    def policy(self, state: PQNState, obs: Obs) -> ops.Choice:
         return experience.greedy(self.q_values(state, obs), state.spec)
 
-    def behaviour(self, state: PQNState, obs: Obs) -> Tree:
+    def behaviour(self, state: PQNState, obs: Obs) -> ops.Choice:
         epsilon = ops.value_at(self.epsilon, state.steps)
         return experience.greedy(self.q_values(state, obs), state.spec, epsilon)
 

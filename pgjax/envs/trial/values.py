@@ -70,7 +70,7 @@ def _check_observations(probe: Probe, method: str, parts: list[np.ndarray], boun
     if spec.has_mask:
         mask = probe.mask_in(parts)[MASK]
         flags = mask.reshape(-1, math.prod(spec.mask_shape)) != 0
-        ends = np.cumsum(spec.action.sizes)[:-1] if spec.masks_each_choice else []
+        ends = np.cumsum(spec.action.sizes if spec.masks_each_choice else (0,))[:-1]
         if ((mask != 0) & (mask != 1)).any():
             raise InputError(
                 f"{method} returns {MASK} with other values than 0 and 1; 1 allows an action"

@@ -10,9 +10,9 @@ import numpy as np
 
 from pgjax.algorithms.base import Algorithm, algorithm
 from pgjax.algorithms.registry import registered
-from pgjax.core import text
 from pgjax.core.spaces import Box, tree_of
 from pgjax.core.spec import Spec
+from pgjax.core.text import describe
 from pgjax.networks.torsos import CNN, MLP
 
 _SMALLEST_IMAGE = 5
@@ -32,27 +32,17 @@ _ALWAYS: dict[str, dict[str, Any]] = {
 }
 
 
-def original_of(algo: Algorithm) -> Algorithm | None:
-    """The built-in that a user's class was forked from, if it says so."""
-    return None if algo.presets is None else algorithm(algo.presets)
-
-
 def unedited(algo: Algorithm, values: dict[str, Any]) -> dict[str, Any]:
     """Those `values` whose field has the default that pgjax gave it. A user's own is kept."""
     ours = next(cls for cls in type(algo).__mro__ if cls.__module__.startswith("pgjax."))
-    inherited, own = (
-        cast(type[Algorithm], type(original_of(algo)) if algo.presets else ours).defaults(),
-        algo.defaults(),
-    )
-    same = {
-        k for k, x in inherited.items() if k in own and text.describe(own[k]) == text.describe(x)
-    }
+    usual = cast(type[Algorithm], registered(algo.presets)[0] if algo.presets else ours).defaults()
+    same = {k for k, x in algo.fields().items() if k in usual and describe(usual[k]) == describe(x)}
     return {field: value for field, value in values.items() if field in same}
 
 
 def from_spaces(plain: Algorithm, spec: Spec) -> Algorithm:
     """`plain` with settings that suit these spaces. Defaults that a user's class sets are kept."""
-    chosen = _by_family(original_of(plain) or plain)
+    chosen = _by_family(algorithm(plain.presets) if plain.presets else plain)
     fields = plain.fields() | chosen
     if not spec.is_tabular:
         chosen |= _for_observations(spec, fields)
