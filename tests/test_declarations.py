@@ -206,7 +206,7 @@ def test_whole_actions_and_spaces_that_read_the_parameters():
 
     steps = [jax.jit(first_step)(pg.make(Orders()), action) for action in (-1.0, 2.4, 2.6, 9.0)]
     assert [step.reward for step in steps] == [0, 2, 3, 5]
-    assert steps[0].obs.tolist() == [0, 1, 0, 0, 0, 0]
+    assert steps[0].obs == {"0": 1}
 
 
 def test_an_edited_or_newly_registered_environment_is_never_stale(monkeypatch):
@@ -253,7 +253,7 @@ def nudged(value, rng):
 def test_every_route_gives_the_environment_of_a_fresh_call(name):
     plain, rng = pg.make(name), np.random.default_rng(NAMES.index(name))
     numbers = {k: x for k, x in plain.parameters().items() if isinstance(x, int | float)}
-    numbers.pop("features", None)  # a Garnet needs several at once
+    numbers = {k: x for k, x in numbers.items() if "features" not in k}  # these go together
     for _ in range(3):
         chosen = rng.permutation(list(numbers))[: rng.integers(1, 5)].tolist()
         changes = {k: numbers[k] + 1 if "steps" in k else nudged(numbers[k], rng) for k in chosen}

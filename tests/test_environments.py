@@ -146,7 +146,9 @@ class Arrivals(Toy):
 
 def test_a_users_environment_with_dictionaries_and_poisson_draws():
     steps = trajectory(pg.make(Arrivals()), np.zeros(400, int))
-    assert steps.next_obs[4].tolist() == [0, 1, 0, 5, 5]
+    assert (steps.next_obs["door"][4], steps.next_obs["time"][4].tolist()) == (1, [5, 5])
+    flat = trajectory(pg.make(Arrivals(), flat_observations=True), np.zeros(5, int))
+    assert flat.next_obs[4].tolist() == [0, 1, 0, 5, 5]
     assert steps.reward.mean() == pytest.approx(3, abs=0.3)
 
 

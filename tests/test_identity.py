@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import pgjax as pg
-from pgjax.algorithms import temporal
 from pgjax.core.sources import fingerprint
 
 # Each slot alters the scores by a route of its own.
@@ -61,11 +60,8 @@ class World(pg.Env):
         return pg.Step(state, state, jnp.float32(reward), state, jnp.bool(True), jnp.bool(False))
 
 class Learner(pg.QLearning):
-    def next_value(self, state, step):
-        return super().next_value(state, step)
-
-    def error(self, state, step):
-        return {rule} * super().error(state, step)
+    def update(self, state, batch):
+        return super().update(state, batch.replace(reward={rule} * batch.reward))
 
 def measure(algo, state, env):
     return {{"mine": {metric} * state.params.sum()}}
@@ -180,8 +176,8 @@ def test_pgjaxs_own_code_and_the_precision_count_too(tmp_path, monkeypatch):
     ):
         with context, pytest.raises(pg.InputError, match=name):
             built_in(tmp_path, {"num_steps": [1]})
-    target = temporal.td_target
-    monkeypatch.setattr(temporal, "td_target", lambda *x, **k: -target(*x, **k))
+    target = pg.ops.td_target
+    monkeypatch.setattr(pg.ops, "td_target", lambda *x, **k: -target(*x, **k))
     for values in ([1], [2]):  # also with no setting in common
         with pytest.raises(
             pg.InputError, match="q-learning on four-by-three: its code has changed"

@@ -188,8 +188,8 @@ BONUS = 0.5
 class Generous(pg.QLearning):
     more: float = 1.0
 
-    def error(self, state, step):
-        return super().error(state, step) + self.more * BONUS
+    def update(self, state, batch):
+        return super().update(state, batch.replace(reward=batch.reward + self.more * BONUS))
 """
 
 

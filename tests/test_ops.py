@@ -14,6 +14,7 @@ import rlax
 from scipy import stats
 
 import pgjax as pg
+from pgjax._cpu import layers as cpu_layers
 from pgjax._cpu.keys import FAST, run_key, seed_words
 from pgjax.networks import layers
 from pgjax.ops.normalize import Moments, RewardScale
@@ -127,7 +128,7 @@ def test_run_keys_give_independent_uniform_bits():
         jax.vmap(jax.random.bits)(jax.random.split(KEY, count)),
         jax.vmap(lambda i: jax.random.bits(jax.random.fold_in(KEY, i)))(jnp.arange(count)),
         jax.vmap(jax.random.bits)(
-            jax.random.wrap_key_data(seed_words(np.arange(count)), impl=FAST)
+            jax.random.wrap_key_data(seed_words(np.arange(count), FAST), impl=FAST)
         ),
         jax.lax.scan(draw, KEY, length=count)[1],
     ]
@@ -141,7 +142,7 @@ def test_run_keys_give_independent_uniform_bits():
 
 def test_a_sweep_derives_the_same_key_as_train():
     expected = [jax.random.key_data(run_key(jax.random.key(seed))) for seed in (0, 7)]
-    np.testing.assert_array_equal(seed_words(np.array([0, 7])), expected)
+    np.testing.assert_array_equal(seed_words(np.array([0, 7]), FAST), expected)
     assert run_key(jax.random.PRNGKey(7)) == run_key(jax.random.key(7))
 
 
@@ -172,7 +173,7 @@ def test_every_form_of_a_dense_layer_is_the_same_function(shape):
 @pytest.mark.parametrize("on_cpu", [True, False])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_the_convolution_equals_flaxs(monkeypatch, stride, on_cpu):
-    monkeypatch.setattr(layers, "on_cpu", lambda: on_cpu)
+    monkeypatch.setattr(cpu_layers, "on_cpu", lambda: on_cpu)
     x, params = (
         normal(0, 2, 8, 7, 3),
         {"params": {"kernel": normal(1, 3, 3, 3, 5), "bias": normal(2, 5)}},
@@ -185,7 +186,7 @@ def test_the_convolution_equals_flaxs(monkeypatch, stride, on_cpu):
 
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_layer_normalisation_and_its_gradients_equal_flaxs(monkeypatch, on_cpu):
-    monkeypatch.setattr(layers, "on_cpu", lambda: on_cpu)
+    monkeypatch.setattr(cpu_layers, "on_cpu", lambda: on_cpu)
     arguments = {"params": {"scale": normal(0, 6), "bias": normal(1, 6)}}, 2 + normal(2, 3, 5, 6)
 
     def value_and_grads(layer):

@@ -20,7 +20,8 @@ def outcomes(successors, rewards, terminated, **fields):
     algo, zeros = pg.algorithm("adp", **fields), np.zeros(len(rewards), int)
     batch = pg.Transition(zeros, zeros, np.array(rewards), np.array(successors), terminated, zeros)
     state, metrics = algo.update(algo.init(KEY, pg.make(Walk())), batch)
-    found = zip(*(x.tolist() for x in state.model.outcomes(0, 0)), strict=True)
+    tables = state.model.successors, state.model.counts, state.model.rewards
+    found = zip(*(x[0, 0].tolist() for x in tables), strict=True)
     return {successor: (count, reward) for successor, count, reward in found if count}, metrics
 
 
@@ -43,7 +44,8 @@ def test_dyna_plans_with_a_stochastic_model():
     env = pg.make("garnet", states=6, actions=3, branching=3)
     algo = pg.algorithm("dyna-q", gamma=0.8, epsilon=1.0, learning_rate=0.001, planning_steps=1000)
     state, _ = train(algo, env, 1000)
-    successors, counts, rewards = jax.device_get(state.model)
+    model = jax.device_get(state.model)
+    successors, counts, rewards = model.successors, model.counts, model.rewards
     seen = pg.FiniteMDP(counts / counts.sum(-1, keepdims=True), rewards, successors=successors)
     assert np.abs(seen.transitions - env.transitions).mean() < 0.04
     assert np.abs(state.params - exact.solve(seen, 0.8).q_values).mean() < 0.05

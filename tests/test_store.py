@@ -1,6 +1,7 @@
 """Stored sweeps: resuming, extending, damage, and other processes."""
 
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -241,6 +242,23 @@ def test_a_saved_agent_trains_on_exactly(tmp_path):
     )
     with pytest.raises(pg.InputError, match=r"state/params is float32\[6, 4\]"):
         pg.load_agent(tmp_path / "agent.npz", env=pg.gridworld("S.G"))
+
+
+def test_saving_replaces_nothing_but_a_file_of_its_own_kind(tmp_path):
+    state = ALGO.init(jax.random.key(0), ENV)
+    shown = pg.Demonstrations(obs=np.arange(2), action=np.arange(2))
+    savers = {"agent": lambda path: pg.save_agent(path, ALGO, state, ENV), "shown": shown.save}
+    np.savez(tmp_path / "data.npz", obs=np.ones(2), action=np.ones(2), notes=np.ones(2))
+    (tmp_path / "text.npz").write_text("mine")
+    (tmp_path / "folder.npz").mkdir()
+    for name, save in 2 * list(savers.items()):
+        save(tmp_path / f"{name}.npz")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()}
+    for (name, save), path in itertools.product(savers.items(), before):
+        if path.stem != name:
+            with pytest.raises(pg.InputError, match="exists and does not hold"):
+                save(path)
+    assert before == {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()}
 
 
 DATA = Path(__file__).parent / "data"

@@ -281,8 +281,10 @@ def test_differential_sarsa_learns_the_queue():
 def test_each_way_of_exploring_gives_its_probabilities():
     def probs(**fields):
         algo = pg.QLearning(**fields)
-        tables = {"params": np.tile([1.0, 3, 2], (S, 1)), "visits": np.tile([1, 2, 6], (S, 1))}
-        return algo.behaviour(algo.init(KEY, SPACES).replace(**jax.device_put(tables)), 0).probs
+        values, counts = jax.device_put((np.tile([1.0, 3, 2], (S, 1)), np.tile([1, 2, 6], (S, 1))))
+        state = algo.init(KEY, SPACES)
+        state = state.replace(params=values, visits=state.visits.replace(counts=counts))
+        return algo.behaviour(state, 0).probs
 
     close(probs(epsilon=VisitSchedule()), np.array([0, 0.9, 0]) + 0.1 / 3)
     close(probs(exploration=Optimistic(9.0, 3)), [0.5, 0.5, 0])
@@ -364,7 +366,7 @@ def test_linear_sarsa_drives_the_mountain_car(fields):
         ("dqn", {"epsilon": VisitSchedule()}, SPACES, "only a table"),
         ("linear-q", {"exploration": "optimistic"}, "baird", "need discrete states"),
         ("linear-q", {"features": TileCoding()}, "CartPole-v1", "element 1 runs from -inf"),
-        ("linear-q", {"features": TileCoding()}, SPACES, "continuous"),
+        ("linear-q", {"features": TileCoding()}, SPACES, "one Box"),
         ("linear-q", {"features": Fourier(9, 0, 1)}, "baird", "coarser"),
         ("linear-td", {"initial_value": [1, 2]}, "baird", "initial_value has shape"),
         ("lstd", {"features": lambda s: jnp.ones(10**6)}, SPACES, "memory"),

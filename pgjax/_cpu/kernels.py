@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn
@@ -108,14 +109,18 @@ def _row_by_row(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
 def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
     """Mark a function of arrays, which must close over no traced value, as one kernel."""
 
-    # XLA aborts on a kernel with an unused input. So the inputs are also its outputs, and a barrier
-    # keeps constant inputs from being copied into it.
-    @jax.jit
-    def kernel(*args: Tree) -> Tree:
-        return jax.lax.optimization_barrier((function(*args), args))
-
     def marked(*args: Tree) -> Tree:
-        (first, *rest), structure = jax.tree.flatten(kernel(*jax.lax.optimization_barrier(args)))
+        leaves, given = jax.tree.flatten(args)
+
+        # XLA aborts on a kernel with an unused input. So the inputs are also its outputs, a barrier
+        # keeps constant inputs from being copied into it, and empty arrays are made inside it.
+        @jax.jit
+        def kernel(inputs: dict[int, jax.Array]) -> Tree:
+            whole = [inputs[i] if x.size else jnp.zeros_like(x) for i, x in enumerate(leaves)]
+            return jax.lax.optimization_barrier((function(*given.unflatten(whole)), inputs))
+
+        inputs = jax.lax.optimization_barrier({i: x for i, x in enumerate(leaves) if x.size})
+        (first, *rest), structure = jax.tree.flatten(kernel(inputs))
         first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
         return jax.lax.optimization_barrier(jax.tree.unflatten(structure, [first, *rest]))[0]
 

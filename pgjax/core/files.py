@@ -7,7 +7,7 @@ import uuid
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -49,6 +49,15 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], **how: Any) -> None:
     with atomic(path, **how) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Stored array in format")  # a long or Unicode header
         np.savez(file, **arrays)
+
+
+def check_replaceable(path: Path, kind: str, is_ours: Callable[[list[str]], bool]) -> None:
+    """Refuse to write over anything but an archive whose arrays' names pass `is_ours`."""
+    if path.exists():
+        with contextlib.suppress(DamagedFile, IsADirectoryError), open_arrays(path) as archive:
+            if is_ours(archive.files):
+                return
+        raise InputError(f"{path} exists and does not hold {kind}; move it, or choose another name")
 
 
 @contextlib.contextmanager

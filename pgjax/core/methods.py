@@ -39,7 +39,7 @@ def _is_updating(algo: object) -> bool:
 
 def keeps_clock(method: object) -> bool:
     """Whether the method is a `compiled_update`."""
-    return getattr(method, "keeps_clock", None) is method
+    return getattr(method, "keeps_clock", False) is method
 
 
 def check_spaces(spec: Spec, env: Env) -> None:

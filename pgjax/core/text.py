@@ -5,6 +5,7 @@ Reading never runs the text. It accepts literals and calls of registered constru
 
 import ast
 import dataclasses
+import functools
 import hashlib
 import itertools
 import re
@@ -88,6 +89,29 @@ def brief(value: object) -> str:
         if not hasattr(type(value), name) or describe(given) != describe(getattr(type(value), name))
     )
     return f"{type(value).__name__}({', '.join(shown)})"
+
+
+@functools.lru_cache(4096)
+def essence(description: str) -> str:
+    """Equal for descriptions that differ only in the order of arguments, or in default ones.
+
+    A later release, whose classes have more fields, knows an earlier one's settings by it.
+    """
+    tree = _expression(description)
+    if tree is None:
+        return description
+    for call in reversed([node for node in ast.walk(tree) if isinstance(node, ast.Call)]):
+        try:
+            owner = constructors.named(ast.unparse(call.func))
+        except InputError:
+            owner = object
+        call.keywords = [
+            x
+            for x in sorted(call.keywords, key=lambda x: x.arg or "")
+            if not hasattr(owner, x.arg or "")
+            or ast.unparse(x.value) != essence(describe(getattr(owner, x.arg or "")))
+        ]
+    return ast.unparse(tree)
 
 
 def check_depth(code: str) -> None:

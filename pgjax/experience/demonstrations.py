@@ -90,6 +90,11 @@ class Demonstrations(Config):
 
     def save(self, path: str | Path) -> None:
         """Write an `.npz` archive with an array for each field, or for each entry as `obs/NAME`."""
+
+        def are_fields(names: list[str]) -> bool:
+            return all(name.partition("/")[0] in self.fields() for name in names)
+
+        files.check_replaceable(Path(path), "demonstrations alone", are_fields)
         given = {name: x for name, x in self.fields().items() if x is not None}
         files.write_arrays(Path(path), flatten_dict(given, sep="/"))
 

@@ -12,9 +12,11 @@ from typing import Any
 
 import jax
 
+from pgjax.core import text
 from pgjax.core.errors import InputError
 from pgjax.core.files import DamagedFile
 from pgjax.experiments.plan import Plan, Record
+from pgjax.storage import format_1
 from pgjax.storage.agents import FORMAT, check_format
 
 Manifest = dict[str, Any]
@@ -30,7 +32,7 @@ _RECORD: _Kinds = {
     "code": dict | str | None,
     **dict.fromkeys(("task", "algorithm", "env", "algorithm_settings", "env_settings"), str),
 }
-_DESCRIPTION = ("algorithm", "env", "steps", "algorithm_settings", "env_settings")
+_DESCRIPTION = ("algorithm", "env", "steps", "env_settings")
 
 
 def read(path: Path) -> Manifest:
@@ -89,7 +91,9 @@ def _ranges(seeds: set[int]) -> list[list[int]]:
 
 def description(record: Record) -> tuple[object, ...]:
     """A setting as the user wrote it, whatever code stood behind that."""
-    return *(record[field] for field in _DESCRIPTION), repr(sorted(record["point"].items()))
+    algo = record["algorithm_settings"]
+    algo = text.essence(algo if "stamp" in record else format_1.upgraded_settings(algo))
+    return algo, *(record[field] for field in _DESCRIPTION), repr(sorted(record["point"].items()))
 
 
 def difference(manifest: Manifest, plan: Plan) -> str | None:
@@ -119,7 +123,7 @@ def _other_tasks(manifest: Manifest, others: list[Record], plan: Plan) -> str | 
 
 def _other_code(manifest: Manifest, others: list[Record], plan: Plan) -> str | None:
     """Why stored runs of a task in the plan must not stand beside those that it would train."""
-    twins = {description(record): record for record in plan.records.values()}
+    twins = {description(record): record for record in plan.records.values() if others}
     by_task: dict[tuple[str, str], list[Record]] = {}
     for record in plan.records.values():
         by_task.setdefault((record["algorithm"], record["env"]), []).append(record)

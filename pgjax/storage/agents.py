@@ -35,6 +35,7 @@ def check_format(version: Any, path: Path) -> None:
 
 def save_agent(path: str | Path, algo: Algorithm, state: TrainState, env: Env | Spec) -> None:
     """Write one `.npz` file from which `load_agent` can act and train on exactly."""
+    files.check_replaceable(Path(path), "an agent", lambda names: "record" in names)
     env, arrays = SpacesOnly(env) if isinstance(env, Spec) else env, state_to_arrays(state)
     state_in(arrays, algo, env)  # refuse what could not be loaded
     tables: files.Arrays = {}
