@@ -110,6 +110,11 @@ def prose(docstring: str | None) -> str:
             part = f"```pycon\n{textwrap.dedent(part)}\n```"
         elif part.startswith("    "):
             part = f"```text\n{textwrap.dedent(part)}\n```"
+        elif part.startswith("Args:\n"):
+            part = re.sub(
+                r"^    (\w[^:\n]*):", r"- `\1`:", part.removeprefix("Args:\n"), flags=re.M
+            )
+            part = re.sub(r"^ +", "  ", part, flags=re.M)
         parts.append(part)
     return "\n\n".join(parts)
 
