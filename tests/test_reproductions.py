@@ -1,5 +1,8 @@
 """The quick reproductions hold, and fail when an update rule is broken on purpose."""
 
+import runpy
+from pathlib import Path
+
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,8 +12,9 @@ from toys import Walk, assert_identical
 import pgjax as pg
 from pgjax import reproductions
 from pgjax.cli.main import main
-from pgjax.exact.gradients import Analysis
 from pgjax.reproductions import kit
+
+FAULTS = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "faults.py"))["FAULTS"]
 
 
 def test_the_command_prints_sources_controls_and_verdicts_and_draws(tmp_path, capsys):
@@ -29,22 +33,18 @@ def test_a_quick_reproduction_holds(name):
     assert any(claim.controls for claim in outcome.claims)
 
 
-@pytest.mark.parametrize(
-    ("name", "owner", "method", "fault"),
-    [
-        ("npg-bound", Analysis, "natural_gradient", lambda x, _: x.gradient(x.advantages)),
-        ("baird", pg.LinearTD, "ratio", lambda *_: 1.0),
-    ],
-)
-def test_a_broken_rule_fails_its_reproduction(
-    name, owner, method, fault, tmp_path, capsys, monkeypatch
-):
-    monkeypatch.setattr(owner, method, fault)
-    jax.clear_caches()
-    try:
+def test_every_reproduction_has_a_fault_that_changes_its_target():
+    assert set(FAULTS) == set(reproductions.names()) - set(reproductions.BY_NAME_ONLY)
+    for fault in FAULTS.values():
+        assert fault.edited() != fault._replace(new=fault.old).edited(), fault.text
+    with pytest.raises(LookupError, match="0 times"):
+        FAULTS["baird"]._replace(old="no such text").edited()
+
+
+@pytest.mark.parametrize("name", ["npg-bound", "baird"])
+def test_a_broken_rule_fails_its_reproduction(name, tmp_path, capsys):
+    with FAULTS[name].planted():
         assert main(["reproduce", name, "--out", str(tmp_path)]) == 1
-    finally:
-        jax.clear_caches()
     assert f"Claims fail in: {name}" in capsys.readouterr().out
 
 
