@@ -100,7 +100,7 @@ from .experiments.grid import Uniform as Uniform
 from .experiments.presets import preset as preset
 from .experiments.presets import preset_steps as preset_steps
 from .experiments.results import Results as Results
-from .experiments.results import load as load
+from .experiments.sweep import load as load
 from .experiments.sweep import sweep as sweep
 from .experiments.tensorboard import TensorBoard as TensorBoard
 from .networks.features import Fourier as Fourier

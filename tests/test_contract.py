@@ -12,12 +12,21 @@ from speed import QUICK_TO_COMPILE
 from toys import Walk, arrays, assert_identical, suits, taught
 
 import pgjax as pg
+from pgjax._cpu.digests import digest
+from pgjax._cpu.jaxprs import prune
 from pgjax._cpu.kernels import plain
 from pgjax.experience import rollout
 
 STEPS = 2000
 every_algorithm = pytest.mark.parametrize(
     "name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in pg.algorithm_names()]
+)
+every_class = pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.xdist_group(name))
+        for name in sorted({type(pg.algorithm(n)): n for n in pg.algorithm_names()[::-1]}.values())
+    ],
 )
 
 
@@ -130,6 +139,84 @@ def test_every_swept_field_has_an_effect(name):
                 if not all(map(np.array_equal, first, lane(states, index + 2))):
                     inert.discard(field)
     assert not inert
+
+
+# Other values for the fields that are neither flags nor counts, nor numbers in use.
+OTHER = {
+    **dict.fromkeys(("network", "critic_network"), (pg.MLP((3,)), pg.Linear(bias=False))),
+    **dict.fromkeys(("actor_view", "critic_view"), ("forward", "backward")),
+    **dict.fromkeys(("target_policy", "behaviour_policy"), (np.array([[0.3, 0.7]]),)),
+    "optimizer": ("sgd", "adam"),
+    "features": (lambda obs: jnp.ones(2) * obs.sum(),),
+    "action_features": (lambda obs, action: jnp.ones(2) * action,),
+    "expert": (lambda obs: jnp.int32(0), lambda obs: jnp.zeros(1)),
+    "loss": ("huber", lambda policy, sample, algo: policy.log_prob(sample.action) ** 2),
+    "baseline": (1.0, lambda obs: jnp.ones(obs.shape[:-1])),
+    "cell": ("lstm",),
+    "exploration": (pg.Softmax(),),
+    "expert_visits": (np.ones((5, 2)),),
+    "learner": (pg.A2C(),),
+    "max_successors": (1,),
+    "objective": ("average_reward",),
+    "reward": ("negative",),
+    "std": ("state",),
+    "traces": ("replacing",),
+}
+
+
+def program(algo, env):
+    """A hash of all that decides the first update's state, and the actions."""
+
+    def run(key):
+        state = algo.step(algo.init(key, env), env)[0]
+        running = rollout.begin(env, key[None], algo.initial_memory(state, 1))
+        return state, algo.decide(state, running, False)[0].sample(key)
+
+    closed = jax.make_jaxpr(run)(jax.random.key(0))
+    return digest(closed.replace(jaxpr=prune(closed.jaxpr, [True] * len(closed.out_avals))[0]))
+
+
+@every_class
+def test_every_other_field_changes_the_program_or_is_refused(name):
+    usual = functools.cache(lambda index: program(*pairings(name)[index]))
+
+    def is_ignored(field, value):
+        others = (
+            {bool: (not value,), int: (2 * value,)}[type(value)] if isinstance(value, int) else ()
+        )
+        accepted = False
+        for index, (algo, env) in enumerate(pairings(name)):
+            for other in others or OTHER.get(field, (0.5,)):
+                with contextlib.suppress(pg.InputError), plain(True):
+                    if not (isinstance(other, str) and other == value):
+                        if program(algo.replace(**{field: other}), env) != usual(index):
+                            return False
+                        accepted = True
+        return accepted
+
+    algo = pairings(name)[0][0]
+    swept = {field.split(".")[1] for field, _ in nudged(algo)} | {"demonstrations"}
+    assert not [k for k, x in algo.fields().items() if k not in swept and is_ignored(k, x)]
+
+
+@every_class
+def test_an_algorithm_has_one_base_and_help_for_every_field(name):
+    cls = type(pg.algorithm(name))
+    assert len(cls.__bases__) == 1
+    assert sum("update" in vars(x) for x in cls.__mro__[1:] if x is not pg.Algorithm) <= 1
+    assert all(cls.field_help().get(field) for field in cls.defaults())
+
+
+@every_class
+def test_a_gradient_goes_through_training_to_the_hyperparameters(name):
+    algo, env = pairings(name)[0]
+
+    def outcome(algo):
+        state = train(algo, env, jax.random.key(0), 100)[0]
+        return jnp.float32(sum(x.sum() for x in jax.tree.leaves(algo.unwrapped(state)[1].params)))
+
+    slopes = jax.eval_shape(jax.grad(outcome, allow_int=True), algo)
+    assert jax.tree.structure(slopes) == jax.tree.structure(algo)
 
 
 @every_algorithm

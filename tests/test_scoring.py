@@ -45,7 +45,7 @@ class GivenScores:
 
 
 def given(scores, records=None):
-    return Results(GivenScores(scores, records))
+    return Results(GivenScores(scores, records), pg.sweep)
 
 
 @pytest.fixture(autouse=True)
@@ -95,13 +95,13 @@ def test_comparisons_count_failed_runs():
 def test_a_run_that_reaches_the_goal_and_then_diverges_has_not_reached_it():
     store = GivenScores([[np.nan, 1]])
     store.log["eval_return"][:, 0] = 1, 0
-    assert Comparison(Results(store), None).speeds()["reached"].tolist() == [1]
+    assert Comparison(Results(store, pg.sweep), None).speeds()["reached"].tolist() == [1]
 
 
 def test_a_final_score_is_the_last_rows():
     store = GivenScores([[1, 2]])
     store.log["train_return"][0] = 50, np.nan
-    results = Results(store)
+    results = Results(store, pg.sweep)
     assert results.scores("train_return")["score"].tolist() == [-np.inf, 2]
     assert results.summary("train_return")[["diverged", "unscored"]].values.tolist() == [[0, 1]]
 
@@ -197,5 +197,5 @@ def test_a_label_is_matched_exactly_before_loosely():
 def test_the_report_does_not_credit_a_run_with_what_it_reached_before_it_failed():
     store = GivenScores([[5, np.nan, np.nan]])
     store.log["eval_return"][:, 0] = 5
-    speeds = Comparison(Results(store), {"e": (0, 5)}).speeds()
+    speeds = Comparison(Results(store, pg.sweep), {"e": (0, 5)}).speeds()
     assert speeds["reached"].tolist() == [1] and speeds["median_steps"].isna().all()

@@ -117,7 +117,8 @@ def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
         @jax.jit
         def kernel(inputs: dict[int, jax.Array]) -> Tree:
             whole = [inputs[i] if x.size else jnp.zeros_like(x) for i, x in enumerate(leaves)]
-            return jax.lax.optimization_barrier((function(*given.unflatten(whole)), inputs))
+            outputs = function(*jax.tree.unflatten(given, whole))
+            return jax.lax.optimization_barrier((outputs, inputs))
 
         inputs = jax.lax.optimization_barrier({i: x for i, x in enumerate(leaves) if x.size})
         (first, *rest), structure = jax.tree.flatten(kernel(inputs))

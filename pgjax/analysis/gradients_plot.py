@@ -1,11 +1,17 @@
 """The figure of `GradientDiagnostics`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pgjax.analysis.gradients import GradientDiagnostics
 from pgjax.analysis.plots import COLOURS, panels
+
+if TYPE_CHECKING:
+    from pgjax.analysis.gradients import GradientDiagnostics
 
 _SHOWN_COORDINATES = 40
 _SHOWN_ESTIMATES = 2000

@@ -2,7 +2,7 @@
 
 import argparse
 
-from pgjax.experiments.results import load
+from pgjax.experiments.sweep import load
 from pgjax.reporting.report import report
 
 

@@ -8,7 +8,7 @@ from pgjax.cli.flags import field_words
 from pgjax.cli.running import given
 from pgjax.core import checks
 from pgjax.core.errors import InputError
-from pgjax.experiments.results import load
+from pgjax.experiments.sweep import load
 from pgjax.reporting.outputs import OutputFolder
 from pgjax.reporting.watch import watch
 

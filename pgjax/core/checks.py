@@ -155,14 +155,20 @@ budget = whole(1, MAX_STEPS)
 
 # Floats are pytree leaves, which a sweep varies without compiling again.
 Finite = Annotated[float, finite]
+"""Any finite number."""
 Fraction = Annotated[float, fraction]
+"""A number from 0 to 1."""
 NonNegative = Annotated[float, non_negative]
+"""A number from 0."""
 Positive = Annotated[float, positive]
+"""A number above 0."""
 OptionalPositive = Annotated[float | None, optional(positive)]
 OptionalFraction = Annotated[float | None, optional(fraction)]
-# Integers fix shapes and loop lengths, so each value has its own compiled program.
 Size = Annotated[int, size]
+"""A whole number from 1. It fixes shapes and loops, so each value has its own compiled program."""
 Count = Annotated[int, count]
+"""As `Size`, from 0."""
 OptionalSize = Annotated[int | None, optional(size)]
 Function = Annotated[Callable[..., Any], function]
+"""Any callable."""
 OptionalFunction = Annotated[Callable[..., Any] | None, optional(function)]

@@ -106,11 +106,13 @@ def _is_hashable(value: object) -> bool:
 def _package_was_edited() -> bool:
     """Whether one of pgjax's own functions or constants has been patched or reloaded."""
     edited = False
-    for name in [name for name in list(sys.modules) if name.startswith("pgjax.")]:
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] == "pgjax"]:
         module = sys.modules[name]
-        if hasattr(module, "__path__") or getattr(module.__spec__, "_initializing", False):
+        if getattr(module.__spec__, "_initializing", False):
             continue
         members = list(vars(module).values())
+        if hasattr(module, "__path__"):  # a package gains members as its parts are imported
+            members = [x for x in members if not isinstance(x, types.ModuleType)]
         for member in members[:]:
             if isinstance(member, type) and member.__module__ == name:
                 members += vars(member).values()

@@ -33,7 +33,9 @@ def adopt(plan: Plan, store: Store, verify: bool) -> None:
         if found and (not verify or _is_reproduced(plan, group, found, store)):
             ids |= found
     # A task's id hashes its fields, of which there are more today.
-    pairs = [(plan.records[x], stored["settings"][ids[x]]) for x in ids.keys() & plan.records.keys()]
+    pairs = [
+        (plan.records[x], stored["settings"][ids[x]]) for x in ids.keys() & plan.records.keys()
+    ]
     tasks = {new["task"]: old["task"] for new, old in pairs if new["point"] == old["point"]}
     for record in plan.records.values():
         record["task"] = tasks.get(record["task"], record["task"])

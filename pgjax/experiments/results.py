@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,11 +27,6 @@ _LEADING = ("step", "eval_return", "train_return", "diverged")
 _BEST = "Each algorithm's best setting, scored on seeds that did not choose it"
 
 
-def load(path: str | Path) -> "Results":
-    """The results in a folder, as far as they go if the sweep is still running."""
-    return Results(Store(path))
-
-
 class Results:
     """The finished runs of a sweep.
 
@@ -41,7 +36,10 @@ class Results:
     For any other, unless it is given, a setting with such a run has no score.
     """
 
-    def __init__(self, store: Store, plan: Plan | None = None) -> None:
+    def __init__(
+        self, store: Store, sweep: Callable[..., "Results"], plan: Plan | None = None
+    ) -> None:
+        self._sweep = sweep
         self._store, self._live = store, plan.settings if plan else {}
         self.manifest = store.manifest()
         """The stored description: settings, seeds, package versions and hardware."""
@@ -241,8 +239,6 @@ class Results:
 
     def rescore(self, seeds: int = 16, **options: Any) -> "Results":
         """Train the `winners` again on seeds that the sweep never used; `options` go to `sweep`."""
-        from pgjax.experiments.sweep import sweep
-
         logging = self.manifest["logging"]
         if logging["metrics"] and not self._metrics and "metrics" not in options:
             raise InputError(
@@ -261,7 +257,7 @@ class Results:
         fresh = range(first, first + checks.size("seeds", seeds))
         kept = {key: logging[key] for key in ("evaluations", "episodes", "greedy")}
         kept["metrics"] = self._metrics
-        return sweep(tasks, seeds=fresh, **(kept | options))
+        return self._sweep(tasks, seeds=fresh, **(kept | options))
 
     def configuration(
         self, setting: str, algo: Algorithm | None = None, env: Env | None = None

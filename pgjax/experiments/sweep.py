@@ -187,7 +187,12 @@ def sweep(
             shown = progress and bool(pending)
             with one_thread_for_each_solve(), progress_bar(total, count, shown) as show:
                 Driver(plan, store, workers, seconds, callback).run(pending, show)
-    return Results(store, plan)
+    return Results(store, sweep, plan)
+
+
+def load(path: str | Path) -> Results:
+    """The results in a folder, as far as they go if the sweep is still running."""
+    return Results(Store(path), sweep)
 
 
 class _Terminated(BaseException):

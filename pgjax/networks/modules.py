@@ -43,7 +43,13 @@ class Module(Protocol):
 def is_nnx_factory(torso: object) -> bool:
     """Whether `torso(rngs=...)` builds an NNX module, as its class does."""
     is_plain = callable(torso) and not isinstance(torso, nn.Module)
-    return is_plain and "rngs" in inspect.signature(torso).parameters  # type: ignore[arg-type]
+    return is_plain and _takes(torso, "rngs")
+
+
+def _takes(build: Any, argument: str) -> bool:
+    # NNX's metaclass hides the signature of a class.
+    function = build.__init__ if inspect.isclass(build) else build
+    return argument in inspect.signature(function).parameters
 
 
 def module_for(torso: Any, space: Space) -> Module:
@@ -159,8 +165,8 @@ class _NNX(NamedTuple):
     def _built(self, key: Key) -> Any:
         from flax import nnx  # slow to import
 
-        wants_space = "space" in inspect.signature(self.build).parameters
-        module = self.build(rngs=nnx.Rngs(key), **({"space": self.space} if wants_space else {}))
+        wanted = {"space": self.space} if _takes(self.build, "space") else {}
+        module = self.build(rngs=nnx.Rngs(key), **wanted)
         if not isinstance(module, nnx.Module):
             raise InputError(f"network(rngs=...) must give an nnx.Module, not {module!r}")
         return module

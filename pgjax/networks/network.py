@@ -32,7 +32,9 @@ def _check_torso(name: str, value: object) -> object:
         if isinstance(value.torso, Cell | str):
             raise InputError(f"{name}.torso must be a feed-forward network, such as MLP(...)")
         _check_torso(f"{name}.torso", value.torso)
-    elif any(base.__module__.startswith("flax.nnx") for base in type(value).__mro__):
+    elif not isinstance(value, type) and any(
+        base.__module__.startswith("flax.nnx") for base in type(value).__mro__
+    ):
         raise InputError(
             f"{name} is an NNX module with its weights, so every seed would start from the same "
             "ones; give its class, or a function such as lambda rngs: Net(rngs=rngs)"

@@ -254,6 +254,11 @@ class RecurrentPPO(PPO, name="recurrent-ppo"):
     num_envs: Size = 16
     num_steps: Size = 32
 
+    def validate(self) -> None:
+        super().validate()
+        if any(isinstance(torso, networks.Cell) for torso in super().torsos):
+            raise pg.InputError("recurrent-ppo adds its own cell; set cell=, or give yours to ppo")
+
     @property
     def torsos(self) -> tuple[Torso, OptionalTorso]:
         cell, (actor, critic) = pg.GRU if self.cell == "gru" else pg.LSTM, super().torsos

@@ -1,0 +1,65 @@
+"""Gradients of what was learned with respect to the hyperparameters, against finite differences."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from speed import quickly
+from toys import Walk
+
+import pgjax as pg
+
+KEY, UPDATES = jax.random.key(0), 20
+NET = pg.MLP((8,))
+SWING = pg.make("Pendulum-v1", max_steps_in_episode=20)
+ALGORITHMS = {
+    "a2c": (pg.A2C(network=NET, num_envs=2, num_steps=4, learning_rate=0.01), SWING),
+    "ppo": (pg.PPO(network=NET, num_steps=4, num_epochs=1, learning_rate=0.003), SWING),
+    "q-learning": (pg.QLearning(num_steps=10, epsilon=1.0), pg.make(Walk())),
+    "dqn": (
+        pg.DQN(network=NET, learning_starts=8, target_update_period=16, epsilon=1.0, batch_size=8),
+        pg.make(Walk()),
+    ),
+    "sac": (pg.SAC(network=NET, learning_starts=2, batch_size=8, learning_rate=0.01), SWING),
+}
+
+
+def by_update(algo, env):
+    """On data that the hyperparameters do not affect."""
+    fixed = jax.lax.stop_gradient(algo).replace(gamma=0.9)
+    start = fixed.init(KEY, env)
+    batches = jax.lax.scan(lambda state, _: fixed.collect(state, env), start, length=UPDATES)[1]
+    return jax.lax.scan(algo.update, start, batches)[0]
+
+
+def by_step(algo, env):
+    return jax.lax.scan(
+        lambda state, _: algo.step(state, env), algo.init(KEY, env), length=UPDATES
+    )[0]
+
+
+def by_train(algo, env):
+    return pg.train(algo, env, KEY, UPDATES * algo.steps_per_iteration(), evaluations=0)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "learn"),
+    [
+        *(("a2c", learn) for learn in (by_update, by_step, by_train)),
+        ("ppo", by_step),
+        ("q-learning", by_train),
+        ("dqn", by_update),
+        ("sac", by_step),
+    ],
+)
+def test_the_meta_gradient_of_gamma_matches_finite_differences(name, learn):
+    algo, env = ALGORITHMS[name]
+
+    def outcome(gamma):
+        leaves = jax.tree.leaves(learn(algo.replace(gamma=gamma), env).params)
+        flat = jnp.concatenate([leaf.ravel() for leaf in leaves])
+        return flat @ jnp.cos(jnp.arange(len(flat)))
+
+    both, width = quickly(jax.value_and_grad(outcome)), 2e-3
+    slope = float(both(0.9)[1])
+    difference = (both(0.9 + width)[0] - both(0.9 - width)[0]) / (2 * width)
+    assert abs(slope) > 0.01 and slope == pytest.approx(float(difference), rel=0.02)
