@@ -178,14 +178,17 @@ def program(algo, env):
 
 @every_class
 def test_every_other_field_changes_the_program_or_is_refused(name):
-    usual = functools.cache(lambda index: program(*pairings(name)[index]))
+    # At λ = 0 every kind of trace is the same.
+    traced = {"td_lambda": 0.5} if "traces" in pg.algorithm(name).fields() else {}
+    pairs = [(algo.replace(**traced), env) for algo, env in pairings(name)]
+    usual = functools.cache(lambda index: program(*pairs[index]))
 
     def is_ignored(field, value):
         others = (
             {bool: (not value,), int: (2 * value,)}[type(value)] if isinstance(value, int) else ()
         )
         accepted = False
-        for index, (algo, env) in enumerate(pairings(name)):
+        for index, (algo, env) in enumerate(pairs):
             for other in others or OTHER.get(field, (0.5,)):
                 with contextlib.suppress(pg.InputError), plain(True):
                     if not (isinstance(other, str) and other == value):

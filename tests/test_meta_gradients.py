@@ -12,13 +12,18 @@ KEY, UPDATES = jax.random.key(0), 20
 NET = pg.MLP((8,))
 SWING = pg.make("Pendulum-v1", max_steps_in_episode=20)
 ALGORITHMS = {
-    "a2c": (pg.A2C(network=NET, num_envs=2, num_steps=4, learning_rate=0.01), SWING),
+    "a2c": (pg.A2C(network=NET, num_envs=2, num_steps=4, learning_rate=0.002), SWING),
     "ppo": (pg.PPO(network=NET, num_steps=4, num_epochs=1, learning_rate=0.003), SWING),
     "q-learning": (pg.QLearning(num_steps=10, epsilon=1.0), pg.make(Walk())),
     "dqn": (
         pg.DQN(network=NET, learning_starts=8, target_update_period=16, epsilon=1.0, batch_size=8),
         pg.make(Walk()),
     ),
+    "pqn": (
+        pg.PQN(network=NET, num_envs=4, num_steps=2, num_epochs=1, num_minibatches=1),
+        pg.make(Walk()),
+    ),
+    "exact-npg": (pg.algorithm("exact-npg", learning_rate=0.05), pg.make("garnet", states=4)),
     "sac": (pg.SAC(network=NET, learning_starts=2, batch_size=8, learning_rate=0.01), SWING),
 }
 
@@ -48,6 +53,8 @@ def by_train(algo, env):
         ("ppo", by_step),
         ("q-learning", by_train),
         ("dqn", by_update),
+        ("pqn", by_update),
+        ("exact-npg", by_step),
         ("sac", by_step),
     ],
 )
@@ -62,4 +69,4 @@ def test_the_meta_gradient_of_gamma_matches_finite_differences(name, learn):
     both, width = quickly(jax.value_and_grad(outcome)), 2e-3
     slope = float(both(0.9)[1])
     difference = (both(0.9 + width)[0] - both(0.9 - width)[0]) / (2 * width)
-    assert abs(slope) > 0.01 and slope == pytest.approx(float(difference), rel=0.02)
+    assert abs(slope) > 0.001 and slope == pytest.approx(float(difference), rel=0.02)

@@ -198,6 +198,19 @@ def test_layer_normalisation_and_its_gradients_equal_flaxs(monkeypatch, on_cpu):
         np.testing.assert_allclose(ours, theirs, atol=2e-4)
 
 
+def test_radam_equals_optaxs_before_and_after_its_warm_up():
+    def path(choice):
+        optimizer, start = Optimizer(choice, 0.1), normal(0, 5)
+
+        def step(carry, grads):
+            carry = optimizer.step(*carry, grads)
+            return carry, carry[0]
+
+        return jax.lax.scan(step, (start, optimizer.init(start)), normal(1, 12, 5))[1]
+
+    np.testing.assert_allclose(path("radam"), path(optax.radam), atol=1e-6)
+
+
 def test_a_named_optimizer_equals_optax_on_the_tree():
     params, grads = ({"a": normal(s, 3, 2), "b": normal(s + 1, 4)} for s in (0, 2))
     reference = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(0.1))

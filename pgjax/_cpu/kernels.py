@@ -5,7 +5,6 @@ of a table update or of a small environment's step. The request is a hint on a c
 that XLA puts on its own smallest loops, and it changes no result beyond rounding.
 """
 
-import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -151,5 +150,6 @@ def _unless_transformed(fast: Callable[..., T], usual: Callable[..., T]) -> Call
         return outputs, [True] * len(outputs)
 
     chosen = jax.custom_jvp(lambda *inputs: unbatched(*inputs))
-    chosen.defjvp(functools.partial(jax.jvp, usual))
+    # The values come from `chosen`, as a traced `vmap` expects the same batch axes from this rule.
+    chosen.defjvp(lambda x, slopes: (chosen(*x), jax.jvp(usual, x, slopes)[1]))
     return chosen

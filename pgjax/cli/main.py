@@ -169,7 +169,10 @@ def _import(path: Path) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = _parser()
-    options, flags = parser.parse_known_args(argv)
+    try:
+        options, flags = parser.parse_known_args(argv)
+    except BrokenPipeError:  # while it printed its help
+        return 141
     if flags and options.command not in ("train", "watch", "check"):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     options.flags = flags

@@ -86,12 +86,39 @@ class Analysis(NamedTuple):
         """(F + damping · I)⁺ ∇J, by a regression whose condition is the root of F's."""
         scores = self.weighted_scores()
         targets = jnp.sqrt(self.occupancy[:, None] * self.probs) * self.advantages
-        left, sizes, right = jnp.linalg.svd(scores, full_matrices=False)
-        largest = jnp.maximum(sizes[0], jnp.sqrt(self.occupancy.max()))
-        is_real = sizes > jnp.finfo(sizes.dtype).eps * max(scores.shape) * largest
-        return (
-            jnp.where(is_real, sizes / (sizes**2 + damping), 0) * (targets.ravel() @ left) @ right
-        )
+        scale = jnp.sqrt(self.occupancy.max())
+        return _regression(scores, targets.ravel(), jnp.asarray(damping, scores.dtype), scale)
+
+
+def _factors(matrix: jax.Array, damping: jax.Array, scale: jax.Array) -> tuple[jax.Array, ...]:
+    """U, S, Vᵀ and 1 / (S² + damping), with zeros for the directions that rounding has made."""
+    left, sizes, right = jnp.linalg.svd(matrix, full_matrices=False)
+    is_real = sizes > jnp.finfo(sizes.dtype).eps * max(matrix.shape) * jnp.maximum(sizes[0], scale)
+    inverse = jnp.where(is_real, 1 / (sizes**2 + damping), 0)
+    return left, sizes, right * is_real[:, None], inverse
+
+
+@jax.custom_jvp
+def _regression(
+    matrix: jax.Array, targets: jax.Array, damping: jax.Array, scale: jax.Array
+) -> jax.Array:
+    """(AᵀA + damping · I)⁺ Aᵀb. Singular values that are tiny beside `scale` count as zero."""
+    left, sizes, right, inverse = _factors(matrix, damping, scale)
+    return sizes * inverse * (targets @ left) @ right
+
+
+@_regression.defjvp
+def _regression_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    """At constant rank (Golub and Pereyra 1973). The SVD's own slope is NaN where values repeat."""
+    (matrix, targets, damping, scale), (d_matrix, d_targets, d_damping, _) = primals, tangents
+    left, _, right, inverse = _factors(matrix, damping, scale)
+    found = _regression(*primals)
+    pull = (targets - matrix @ found) @ d_matrix + (d_targets - d_matrix @ found) @ matrix
+    turn = left @ (inverse * (targets @ left)) @ d_matrix
+    within = inverse * (right @ (pull - d_damping * found)) @ right
+    return found, within + turn - (right @ turn) @ right
 
 
 def _positive(probs: jax.Array) -> jax.Array:

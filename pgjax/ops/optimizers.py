@@ -18,9 +18,28 @@ from pgjax.core.trees import Params, Scalar, Tree
 STATISTICS = "not-trained"
 """The entry of a network's parameters that holds what no optimiser may change."""
 
+
+def _radam(rate: jax.Array) -> optax.GradientTransformation:
+    """`optax.radam`, whose first steps take the root of a negative number and so have NaN slopes."""
+    first, second = 0.9, 0.999
+    adam, longest = optax.scale_by_adam(first, second), 2 / (1 - second) - 1
+
+    def update(slope: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        adapted: Tree
+        adapted, state = adam.update(slope, state)
+        left = second**state.count
+        length = longest - 2 * state.count * left / (1 - left)
+        square = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
+        momentum = optax.tree.bias_correction(state.mu, first, state.count)
+        return jnp.where(length >= 5, jnp.sqrt(jnp.abs(square)) * adapted, momentum), state
+
+    rectified = optax.GradientTransformation(adam.init, update)
+    return optax.chain(rectified, optax.scale_by_learning_rate(rate))
+
+
 _NAMED: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": optax.adam,
-    "radam": optax.radam,
+    "radam": _radam,
     "rmsprop": functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False),
     "sgd": optax.sgd,
 }
