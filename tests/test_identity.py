@@ -187,6 +187,20 @@ def test_pgjaxs_own_code_and_the_precision_count_too(tmp_path, monkeypatch):
     assert not np.array_equal(built_in(tmp_path, {"num_steps": [1]}).agent()[1].params, before)
 
 
+def test_the_first_use_of_a_public_name_is_no_edit():
+    script = """
+import pgjax as pg
+from pgjax.core.edits import _package_was_edited as edited
+for package in (pg, pg.ops, pg.networks, pg.experience, pg.exact):
+    for name in package.__all__:
+        edited(), getattr(package, name)
+        assert not edited(), name
+pg.ops.gae = print
+assert edited() and not edited()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_built_in_name_cannot_be_taken():
     for name in ("ppo", "Expected_Sarsa"):
         with pytest.raises(pg.InputError, match="built-in"):

@@ -24,6 +24,7 @@ _latest: dict[object, str | None] = {}
 _before_running: dict[str, str] = {}
 _in_use = contextvars.ContextVar[frozenset[object]]("in_use", default=frozenset())
 _package: dict[str, list[object]] = {}
+_exported: dict[types.ModuleType, dict[str, object]] = {}
 
 _trace_number = jax.make_user_context(0)
 _numbers = itertools.count(1)
@@ -103,6 +104,24 @@ def _is_hashable(value: object) -> bool:
     return True
 
 
+def _has_new_patch(package: types.ModuleType) -> bool:
+    """A package gains its modules' members as they are first used, and only others are edits."""
+    now = {name: x for name, x in vars(package).items() if not name.startswith("_")}
+    before, _exported[package] = _exported.get(package, now), now
+    return any(
+        name in before or not _is_ours(package, name, x)
+        for name, x in now.items()
+        if before.get(name, package) is not x
+    ) or bool(before.keys() - now.keys())
+
+
+def _is_ours(package: types.ModuleType, name: str, value: object) -> bool:
+    modules = (x for key, x in list(sys.modules.items()) if key.startswith("pgjax."))
+    return isinstance(value, types.ModuleType) or any(
+        vars(x).get(name) is value for x in modules if x is not package
+    )
+
+
 def _package_was_edited() -> bool:
     """Whether one of pgjax's own functions or constants has been patched or reloaded."""
     edited = False
@@ -111,8 +130,9 @@ def _package_was_edited() -> bool:
         if getattr(module.__spec__, "_initializing", False):
             continue
         members = list(vars(module).values())
-        if hasattr(module, "__path__"):  # a package gains members as its parts are imported
-            members = [x for x in members if not isinstance(x, types.ModuleType)]
+        if hasattr(module, "__path__"):
+            edited |= _has_new_patch(module)
+            continue
         for member in members[:]:
             if isinstance(member, type) and member.__module__ == name:
                 members += vars(member).values()

@@ -20,7 +20,7 @@ STATISTICS = "not-trained"
 
 
 def _radam(rate: jax.Array) -> optax.GradientTransformation:
-    """`optax.radam`, whose first steps take the root of a negative number and so have NaN slopes."""
+    """`optax.radam`, less the root of a negative number that makes its first slopes NaN."""
     first, second = 0.9, 0.999
     adam, longest = optax.scale_by_adam(first, second), 2 / (1 - second) - 1
 
