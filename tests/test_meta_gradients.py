@@ -70,3 +70,35 @@ def test_the_meta_gradient_of_gamma_matches_finite_differences(name, learn):
     slope = float(both(0.9)[1])
     difference = (both(0.9 + width)[0] - both(0.9 - width)[0]) / (2 * width)
     assert abs(slope) > 0.001 and slope == pytest.approx(float(difference), rel=0.02)
+
+
+def assert_slope(outcome, at):
+    both = quickly(jax.value_and_grad(outcome))
+    difference = float(both(1.005 * at)[0] - both(0.995 * at)[0]) / (0.01 * at)
+    assert abs(difference) > 0.001 and float(both(at)[1]) == pytest.approx(difference, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [("CartPole-v1", "length"), ("Acrobot-v1", "link_mass_1"), ("MountainCar-v0", "gravity")],
+)
+def test_a_gradient_reaches_the_parameters_of_gymnaxs_dynamics(name, field):
+    env = pg.make(name)
+
+    def outcome(value):
+        changed, state = env.with_params(**{field: value}), env.reset(KEY)[1]
+        for _ in range(2):
+            step = changed.step(KEY, state, jnp.int32(0))
+            state = step.state
+        return step.obs[-1]
+
+    assert_slope(outcome, float(env.parameters()[field]))
+
+
+def test_a_gradient_goes_through_priorities():
+    def outcome(alpha):
+        replay = pg.experience.Replay.empty(0.0, 2).prioritized(alpha).add(jnp.zeros(2))
+        both = replay.sample(KEY, 2)._replace(places=jnp.arange(2))
+        return replay.reprioritize(both, jnp.array([1.0, 3.0])).sample(KEY, 50).weight.min()
+
+    assert_slope(outcome, 0.6)

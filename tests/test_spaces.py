@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnax.environments import spaces
 from inventory import Inventory, Ring, inventory_value
 from speed import quickly
-from toys import assert_identical, suits
+from toys import Toy, assert_identical, suits
 
 import pgjax as pg
 from pgjax.experience import rollout
@@ -109,7 +110,22 @@ def test_a_barred_action_is_refused_by_hand_and_ends_a_run():
         def behaviour(self, state, obs):
             return pg.Categorical(jnp.zeros((*obs["cell"].shape, 4)))
 
-    assert pg.train(Careless(), env, KEY, 200, evaluations=0)[1]["diverged"][-1]
+    for careless in Careless(), pg.DAgger(expert=lambda obs: jnp.int32(0), network=pg.Linear()):
+        assert pg.train(careless, env, KEY, 200, evaluations=0)[1]["diverged"][-1]
+
+
+def test_sticky_actions_are_refused_with_a_mask():
+    class Masked(Toy):
+        def get_obs(self, state, params=None, key=None):
+            return {"x": jnp.ones(1), "action_mask": jnp.arange(2) == state.time % 2}
+
+        def observation_space(self, params):
+            mask = spaces.Box(0, 1, (2,), bool)
+            return spaces.Dict({"x": super().observation_space(params), "action_mask": mask})
+
+    assert pg.make(Masked()).spec.has_mask
+    with pytest.raises(pg.InputError, match="sticky_actions would repeat"):
+        pg.make(Masked(), sticky_actions=0.25)
 
 
 def test_a_mask_for_each_choice_multiplies_out():

@@ -51,6 +51,22 @@ def replaced(
     return jaxpr.replace(eqns=list(map(swapped, jaxpr.eqns)))
 
 
+def through_stops(function: Callable[..., T]) -> Callable[..., T]:
+    """A function of pytrees, whose derivative ignores every `stop_gradient` inside it."""
+
+    def substitute(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
+        return jax.numpy.copy if equation.primitive.name == "stop_gradient" else None
+
+    def unstopped(*args: object) -> T:
+        closed, shapes = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
+        outputs = jax.core.eval_jaxpr(replaced(closed.jaxpr, substitute), closed.consts)
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(functools.partial(jax.jvp, unstopped))
+    return wrapped
+
+
 def multiplications(equation: Any) -> int:
     """The multiply-adds in a matrix product."""
     (contracted, _), _ = equation.params["dimension_numbers"]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax._cpu.jaxprs import through_stops
 from pgjax._cpu.keys import FAST
 from pgjax.core import text
 from pgjax.core.config import Leaves
@@ -53,6 +54,10 @@ class GymnaxEnv(Env):
     def _is_flat(self) -> bool:
         return dict(self.options).get("flat_observations", False)
 
+    @property
+    def _is_gymnaxs(self) -> bool:
+        return bool(objects.ancestor_id(self.env))
+
     def _assembled(self, arrays: list[jax.Array]) -> Obs:
         return gymnax_spaces.assembled(arrays, self.declared.parts, self._is_flat)
 
@@ -66,7 +71,9 @@ class GymnaxEnv(Env):
         return self._assembled(arrays), state
 
     def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
-        step = self.raw_step(key, state, action)
+        # gymnax hides most of its dynamics from gradients, which would come out wrong.
+        take = through_stops(GymnaxEnv.raw_step) if self._is_gymnaxs else GymnaxEnv.raw_step
+        step = take(self, key, state, action)
         terminated, truncated = step.terminated.astype(bool), step.truncated.astype(bool)
         if self.time_limit_terminates:
             terminated |= truncated
@@ -210,6 +217,10 @@ def adapt(
         source=source,
         options=options,
     )
+    if getattr(env, "_sticky_action_prob", 0) and adapter.spec.has_mask:
+        raise InputError(
+            f"sticky_actions would repeat actions that the action_mask of {adapter.name} bars"
+        )
     is_known = like is not None and _outline(like) == _outline(adapter)
     return adapter if is_known or gymnax_sources.is_built_in_id(source) else _shared(adapter)
 

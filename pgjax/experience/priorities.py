@@ -40,7 +40,7 @@ class Priorities(struct.PyTreeNode):
 
     def with_errors(self, index: jax.Array, errors: jax.Array) -> Self:
         """The priorities after these rows have shown these errors."""
-        values = jax.lax.stop_gradient((jnp.abs(errors) + _FLOOR) ** self.alpha).astype(np.float32)
+        values = ((jnp.abs(errors) + _FLOOR) ** self.alpha).astype(np.float32)
         return self._set(index, values).replace(largest=jnp.maximum(self.largest, values.max()))
 
     def _set(self, index: jax.Array, values: jax.Array) -> Self:

@@ -153,10 +153,14 @@ class DAgger(pg.Algorithm[DAggerState], name="dagger"):
     def update(self, state: DAggerState, batch: pg.Transition) -> tuple[DAggerState, Metrics]:
         def step(state: DAggerState, key: Key) -> tuple[DAggerState, Metrics]:
             steps = state.labelled.sample(key, self.batch_size).rows
+            weight: jax.Array | float = 1.0
+            if state.spec.has_mask:  # a barred label ends the run, as a barred action does
+                weight = jnp.where(state.spec.permits(steps.obs, steps.action), 1.0, jnp.nan)
 
             def loss(params: Params) -> jax.Array:
                 learner = state.replace(params=networks.in_training(params, key))
-                return -self.policy(learner, steps.obs).log_prob(steps.action).mean()
+                log_prob = self.policy(learner, steps.obs).log_prob(steps.action)
+                return -(weight * log_prob).mean()
 
             value, grads = jax.value_and_grad(loss)(state.params)
             new = self.build_optimizer().apply_gradients(state, grads, loss)
