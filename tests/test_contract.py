@@ -160,6 +160,7 @@ OTHER = {
     "objective": ("average_reward",),
     "reward": ("negative",),
     "std": ("state",),
+    "td_lambda": (0.3,),
     "traces": ("replacing",),
 }
 

@@ -12,7 +12,10 @@ KEY, UPDATES = jax.random.key(0), 20
 NET = pg.MLP((8,))
 SWING = pg.make("Pendulum-v1", max_steps_in_episode=20)
 ALGORITHMS = {
-    "a2c": (pg.A2C(network=NET, num_envs=2, num_steps=4, learning_rate=0.002), SWING),
+    "a2c": (
+        pg.A2C(network=NET, num_envs=2, num_steps=4, optimizer="sgd", learning_rate=0.05),
+        SWING,
+    ),
     "ppo": (pg.PPO(network=NET, num_steps=4, num_epochs=1, learning_rate=0.003), SWING),
     "q-learning": (pg.QLearning(num_steps=10, epsilon=1.0), pg.make(Walk())),
     "dqn": (
@@ -20,7 +23,7 @@ ALGORITHMS = {
         pg.make(Walk()),
     ),
     "pqn": (
-        pg.PQN(network=NET, num_envs=4, num_steps=2, num_epochs=1, num_minibatches=1),
+        pg.PQN(network=NET, num_envs=4, num_steps=2, num_minibatches=1, learning_rate=0.01),
         pg.make(Walk()),
     ),
     "exact-npg": (pg.algorithm("exact-npg", learning_rate=0.05), pg.make("garnet", states=4)),

@@ -100,8 +100,9 @@ reveal_type(pg.sweep("ppo", env, 10))
 """
 
 
-def test_mypy_knows_what_the_main_functions_return():
-    command = [sys.executable, "-m", "mypy", "-c", TYPED]
+def test_mypy_knows_what_the_main_functions_return(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED, "utf-8")
+    command = [sys.executable, "-m", "mypy", tmp_path / "typed.py"]
     report = subprocess.run(command, cwd=ROOT.parent, capture_output=True, text=True).stdout
     found = re.findall(r'Revealed type is "(?:[\w.]*\.)?(\w+)"', report)
     assert found == ["Env", "FiniteMDP", "PPOState", "DQNState", "Results"], report

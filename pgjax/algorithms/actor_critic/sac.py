@@ -190,7 +190,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
         spec, optimizer = state.spec, self.build_optimizer()
         drawn = state.replay.sample_steps(keys[0], self.batch_size, self.n_step)
         steps, taken = drawn.rows, spec.box.clip(drawn.rows.action)
-        target_key, actor_key = jax.random.split(keys[1])
+        target_key, actor_key, dropout_key = jax.random.split(keys[1], 3)
         temperature = jnp.exp(state.params["log_temperature"])
 
         def draw(state: SACState, obs: Obs, key: Key) -> tuple[jax.Array, jax.Array]:
@@ -200,7 +200,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
             return jnp.minimum(*self.critic_values(state, obs, action)), unit_log_prob
 
         def learner(part: Params) -> SACState:
-            return state.replace(params=state.params | networks.in_training(part, keys[1]))
+            return state.replace(params=state.params | networks.in_training(part, dropout_key))
 
         # The critics' target: Σ_{k<m} γ^k r_k + γ^m [min Q⁻(s′, a′) − α log π(a′|s′)].
         reward, discount = ops.n_step_rewards(
@@ -237,9 +237,9 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
             state = optimizer.apply_gradients(state, grads, lambda x: x["log_temperature"] * excess)
 
         obs = state.normalizer.observations(steps.obs)
-        actor = self.actor(spec).network.update_statistics(state.params["actor"], obs, keys[1])
+        actor = self.actor(spec).network.update_statistics(state.params["actor"], obs, dropout_key)
         critics = [
-            self.critic(spec).update_statistics(x, obs, taken, keys[1])
+            self.critic(spec).update_statistics(x, obs, taken, dropout_key)
             for x in state.params["critics"]
         ]
         state = state.replace(

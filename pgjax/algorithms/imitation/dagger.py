@@ -11,7 +11,6 @@ from pgjax import experience, networks, ops
 from pgjax.types import (
     Deviation,
     ExpertOrPath,
-    Function,
     Key,
     Metrics,
     Obs,
@@ -104,10 +103,6 @@ class DAgger(pg.Algorithm[DAggerState], name="dagger"):
             spaces = [f"{x.spec.observation} to {x.spec.action}" for x in (self.expert.env, env)]
             if spaces[0] != spaces[1]:
                 raise pg.InputError("expert maps {}, but the environment needs {}".format(*spaces))
-        elif (shape := _action_shape(self.expert, env.spec)) != env.spec.action.shape:
-            raise pg.InputError(
-                f"expert gives actions of shape {shape}, not {env.spec.action.shape}"
-            )
 
     def actor(self, spec: pg.Spec) -> networks.PolicyNetwork:
         return networks.PolicyNetwork(self.network, spec, self.std, self.init_std)
@@ -116,6 +111,10 @@ class DAgger(pg.Algorithm[DAggerState], name="dagger"):
         return ops.Optimizer(self.optimizer, self.learning_rate, self.max_grad_norm)
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> DAggerState:
+        if not isinstance(self.expert, pg.Expert):
+            shape = jax.eval_shape(self.expert, state.spec.example_observation()).shape
+            if shape != (wanted := state.spec.action.shape):
+                raise pg.InputError(f"expert gives actions of shape {shape}, not {wanted}")
         params = {"actor": self.actor(state.spec).init(key, training_mode=True)}
         return DAggerState.extend(
             state,
@@ -190,7 +189,3 @@ class DAgger(pg.Algorithm[DAggerState], name="dagger"):
         action, memory = self.ask(state, obs, memory)
         share = ops.value_at(self.expert_probability, state.steps)
         return _Mixture(self.policy(state, obs), action, share), memory
-
-
-def _action_shape(expert: Function, spec: pg.Spec) -> tuple[int, ...]:
-    return jax.eval_shape(expert, spec.example_observation()).shape

@@ -124,4 +124,6 @@ class DirectUtility(pg.EpisodeAlgorithm[State], name="direct-utility"):
             state = state.replace(params=params, visits=state.visits.add(step, counts))
             return state, total + jnp.abs(error) * step.valid
 
-        return ops.repeat(length, learn, (state, jnp.float32(0)), limit)
+        # JAX's check for reused keys takes a key that passes through this loop for spent.
+        new, total = ops.repeat(length, learn, (state.replace(key=None), jnp.float32(0)), limit)
+        return new.replace(key=state.key), total

@@ -160,7 +160,8 @@ class DQN(pg.RolloutAlgorithm[DQNState], name="dqn"):
 
     def gradient_step(self, state: DQNState, keys: Key) -> tuple[DQNState, Metrics]:
         """One optimiser step on a replayed batch."""
-        drawn = state.replay.sample_steps(keys[0], self.batch_size, self.n_step)
+        replay_key, dropout_key = keys
+        drawn = state.replay.sample_steps(replay_key, self.batch_size, self.n_step)
         steps, taken = drawn.rows, state.spec.choices.index(drawn.rows.action)
 
         reward, discount = ops.n_step_rewards(
@@ -173,13 +174,14 @@ class DQN(pg.RolloutAlgorithm[DQNState], name="dqn"):
         )
 
         def loss(params: Params) -> tuple[jax.Array, jax.Array]:
-            learner = state.replace(params=networks.in_training(params, keys[1]))
+            learner = state.replace(params=networks.in_training(params, dropout_key))
             q = ops.select(self.q_values(learner, steps.obs), taken)
             return jnp.mean(drawn.weight * ops.value_loss(self.loss, q, target)), q
 
         (value_loss, q), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
         state = self.build_optimizer().apply_gradients(state, grads, lambda x: loss(x)[0])
         obs = state.normalizer.observations(steps.obs)
-        params = self.q_network(state.spec).network.update_statistics(state.params, obs, keys[1])
+        network = self.q_network(state.spec).network
+        params = network.update_statistics(state.params, obs, dropout_key)
         state = state.replace(params=params, replay=state.replay.reprioritize(drawn, q - target))
         return state, {"value_loss": value_loss, "q_value": q.mean()}
