@@ -140,4 +140,4 @@ def test_missing_or_unfit_teachers_are_refused():
         (pg.MaxEntIRL(demonstrations=short), "episode 0 2 steps, but .* time limit is 20"),
     ):
         with pytest.raises(pg.InputError, match=message):
-            algo.check_env(mdp)
+            algo.init(jax.random.key(0), mdp)
