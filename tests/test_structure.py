@@ -22,7 +22,7 @@ from pgjax.cli.main import main
 from pgjax.envs.make import FiniteProblem
 from pgjax.envs.registry import problem_names
 
-ROOT = Path(pg.__file__).parent
+ROOT = Path(__file__).parent.parent / "pgjax"
 BUILT_IN = set(problem_names())
 PUBLIC = {"pgjax", "pgjax.types"}
 
