@@ -73,7 +73,9 @@ def batch_of_runs(name, env_index, steps):
     stacked = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *variants)
     keys = jax.vmap(jax.random.key)(jnp.array([0, 1] + [0] * (len(variants) - 2)))
     runs = jax.vmap(lambda algo, key: train(algo, env, key, steps))
-    return jax.jit(runs, compiler_options=QUICK_TO_COMPILE)(stacked, keys)
+    # A search or a gradient step at every step takes longer to run than to compile.
+    is_heavy = {"simulations", "buffer_size"} & algo.fields().keys()
+    return jax.jit(runs, compiler_options=None if is_heavy else QUICK_TO_COMPILE)(stacked, keys)
 
 
 def lane(tree, index):
