@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import struct
 from toys import Clock, Echo, OneState, Params, State, Toy, arrays, suits
 
 import pgjax as pg
 from pgjax.core.counter import Counter
 from pgjax.experience.replay import Replay
+from pgjax.training.train import _with_run_axis
 
 KEY = jax.random.key(0)
 
@@ -265,3 +267,10 @@ def test_episode_totals_do_not_stall_in_float32():
     _, log = pg.train(algo, env, KEY, 2**24 + 2**20, evaluations=1)
     assert log["episodes"] == 2**24 + 2**20
     assert log["train_return"] == pytest.approx(0.1, rel=1e-6)
+
+
+def test_states_of_equal_shapes_keep_their_own_classes():
+    """JAX's cache takes one dataclass for another when their hashes happen to collide."""
+    for number in range(300):
+        kind = struct.dataclass(type(f"State{number}", (), {"__annotations__": {"x": jax.Array}}))
+        assert type(_with_run_axis(kind(np.float32(0)))) is kind

@@ -10,8 +10,8 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 
@@ -23,7 +23,7 @@ _latest: dict[object, str | None] = {}
 """The fingerprint that each class and static value had when it was last used."""
 _before_running: dict[str, str] = {}
 _in_use = contextvars.ContextVar[frozenset[object]]("in_use", default=frozenset())
-_package: dict[str, list[object]] = {}
+_package: dict[str, "_Snapshot"] = {}
 _exported: dict[types.ModuleType, dict[str, object]] = {}
 
 _trace_number = jax.make_user_context(0)
@@ -122,26 +122,56 @@ def _is_ours(package: types.ModuleType, name: str, value: object) -> bool:
     )
 
 
+class _Snapshot(NamedTuple):
+    """What a module and its classes held when they were last looked at."""
+
+    namespaces: list[Mapping[str, object]]
+    members: list[object]
+    functions: list[types.FunctionType]
+    codes: list[object]
+
+    @classmethod
+    def of(cls, module: types.ModuleType) -> "_Snapshot":
+        own = (x for x in vars(module).values() if isinstance(x, type))
+        namespaces = [vars(module), *(vars(x) for x in own if x.__module__ == module.__name__)]
+        members = _values(namespaces)
+        functions = [x for x in members if type(x) is types.FunctionType]
+        return cls(namespaces, members, functions, list(map(_code_of, functions)))
+
+    def is_current(self) -> bool:
+        """Every sweep asks this of every module, so it runs no Python for each member."""
+        codes = list(map(_code_of, self.functions))
+        return _same(self.members, _values(self.namespaces)) and _same(self.codes, codes)
+
+    def essentials(self) -> list[object]:
+        # Python adds dicts and lists, for warnings and for pickling.
+        skipped = dict | list | types.FunctionType
+        return [x for x in self.members if not isinstance(x, skipped)] + self.codes
+
+
+_code_of = operator.attrgetter("__code__")
+
+
+def _values(namespaces: list[Mapping[str, object]]) -> list[object]:
+    return list(itertools.chain.from_iterable([x.values() for x in namespaces]))
+
+
+def _same(some: list[object], others: list[object]) -> bool:
+    return len(some) == len(others) and all(map(operator.is_, some, others))
+
+
 def _package_was_edited() -> bool:
     """Whether one of pgjax's own functions or constants has been patched or reloaded."""
     edited = False
-    for name in [name for name in list(sys.modules) if name.partition(".")[0] == "pgjax"]:
-        module = sys.modules[name]
+    for name in [name for name in list(sys.modules) if name[:6] in ("pgjax", "pgjax.")]:
+        module, before = sys.modules[name], _package.get(name)
+        if before and before.namespaces[0] is vars(module) and before.is_current():
+            continue
         if getattr(module.__spec__, "_initializing", False):
             continue
-        members = list(vars(module).values())
+        now = _package[name] = _Snapshot.of(module)
         if hasattr(module, "__path__"):
             edited |= _has_new_patch(module)
-            continue
-        for member in members[:]:
-            if isinstance(member, type) and member.__module__ == name:
-                members += vars(member).values()
-        members = [
-            x.__code__ if type(x) is types.FunctionType else x
-            for x in members
-            if not isinstance(x, dict | list)  # Python adds these, for warnings and for pickling
-        ]
-        before = _package.setdefault(name, members)
-        if len(before) != len(members) or not all(map(operator.is_, before, members)):
-            edited, _package[name] = True, members
+        elif before:
+            edited |= not _same(before.essentials(), now.essentials())
     return edited

@@ -106,9 +106,11 @@ def step_if(
 
     What `step` leaves alone, such as a replay buffer, is not copied.
     """
-    step = jax.jit(step)  # traced once, for both the shapes and the branch
-    blank = jax.tree.map(lambda x: jnp.full(x.shape, jnp.nan, x.dtype), step.eval_shape(carry)[1])
-    return jax.lax.cond(condition, step, lambda same: (same, blank), carry)
+    # Traced once, and inlined: `cond` cannot see that a `jit` hands an array back unchanged.
+    traced, read = without_closure(step, carry)
+    metrics = jax.eval_shape(traced, read, carry)[1]
+    blank = jax.tree.map(lambda x: jnp.full(x.shape, jnp.nan, x.dtype), metrics)
+    return jax.lax.cond(condition, lambda x: traced(read, x), lambda same: (same, blank), carry)
 
 
 def scan_steps(

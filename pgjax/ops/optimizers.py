@@ -153,7 +153,8 @@ def polyak_update(slow: Params, params: Params, share: Scalar) -> Params:
 
 def global_norm(grads: Params) -> jax.Array:
     """The length of a gradient, taken as one vector."""
-    return optax.tree.norm(_differentiable(ravel_pytree(grads)[0]))
+    flat = _differentiable(ravel_pytree(grads)[0])
+    return jnp.sqrt(jnp.vdot(flat, flat, precision="highest"))  # faster on a CPU than a sum
 
 
 def _loss_of_entry(loss: Loss, params: Params, name: str, part: Params) -> jax.Array:

@@ -1,6 +1,7 @@
 """`train`: one run, called from Python or under the user's own `jit` and `vmap`."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -101,8 +102,24 @@ def _train_compiled(
 
 
 _key_words = jax.jit(lambda key: jax.random.key_data(run_key(key)))
-_with_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[None], tree))
-_without_run_axis = jax.jit(lambda tree: jax.tree.map(lambda x: x[0], tree))
+
+
+def _on_each_leaf(change: Callable[[jax.Array], jax.Array]) -> Callable[[Tree], Tree]:
+    """`jax.tree.map(change, tree)` as one compiled call.
+
+    Only the leaves go through `jit`, whose cache can take one dataclass for another of its shapes.
+    """
+    compiled = jax.jit(lambda leaves: [change(x) for x in leaves])
+
+    def mapped(tree: Tree) -> Tree:
+        leaves, structure = jax.tree.flatten(tree)
+        return jax.tree.unflatten(structure, compiled(leaves))
+
+    return mapped
+
+
+_with_run_axis = _on_each_leaf(lambda x: x[None])
+_without_run_axis = _on_each_leaf(lambda x: x[0])
 
 
 def _matching(state: State, expected: State) -> State:
