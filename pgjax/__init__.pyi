@@ -67,6 +67,7 @@ from .core.config import Config as Config
 from .core.env import Env as Env
 from .core.env import Step as Step
 from .core.errors import InputError as InputError
+from .core.errors import RunError as RunError
 from .core.methods import compiled_collect as compiled_collect
 from .core.methods import compiled_query as compiled_query
 from .core.methods import compiled_update as compiled_update
@@ -89,6 +90,7 @@ from .envs.playground import Playground as Playground
 from .envs.problems.changing import ChangingMDP as ChangingMDP
 from .envs.problems.routing import direct_distance_baseline as direct_distance_baseline
 from .envs.registry import problem as problem
+from .envs.simulators.pool import close_simulators as close_simulators
 from .experience.demonstrations import Demonstrations as Demonstrations
 from .experience.exploration import Optimistic as Optimistic
 from .experience.exploration import Softmax as Softmax
@@ -111,6 +113,7 @@ from .networks.recurrent import Recurrent as Recurrent
 from .networks.torsos import CNN as CNN
 from .networks.torsos import MLP as MLP
 from .networks.torsos import Linear as Linear
+from .networks.torsos import NatureCNN as NatureCNN
 from .ops.distributions import Categorical as Categorical
 from .ops.distributions import Deterministic as Deterministic
 from .ops.distributions import EpsilonGreedy as EpsilonGreedy

@@ -148,6 +148,15 @@ class KeepsItself(Toy):
         return super().step_env(key, state, action, params.replace(reward=self.noise))
 
 
+class Folds(Toy):
+    def step_env(self, key, state, action, params):
+        obs, state, reward, _, info = super().step_env(key, state, action, params)
+        return obs, state, reward, self.is_terminated(state, params), info
+
+    def is_terminated(self, state, params):
+        return state.time >= params.max_steps_in_episode
+
+
 DOOR = spaces.Dict({"door": spaces.Discrete(3)})
 FAULTY = {
     r"reset_env returns obs of shape \(3, 2\).*\(2, 3\)": toy(
@@ -173,15 +182,7 @@ FAULTY = {
             {},
         )
     ),
-    "folds the time limit": toy(
-        outcome=lambda obs, state, *x: (
-            obs,
-            state,
-            0.0,
-            state.time >= x[-1].max_steps_in_episode,
-            {},
-        )
-    ),
+    "folds the time limit": Folds(),
     r"Doubled\.step .* differs from next_obs": Doubled(Toy()),
     r"KeepsItself\.step_env .* keep whatever changes in the state": KeepsItself(),
 }

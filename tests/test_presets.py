@@ -11,6 +11,7 @@ from pgjax.envs.playground import TASKS
 from pgjax.experiments.presets import provenance, tables
 
 CARTPOLE = pg.make("CartPole-v1")
+IN_EXTRAS = "MuJoCo/*", "Atari/*", "Craftax/*", "LunarLander-v3"
 
 
 def schedules(algo):
@@ -24,7 +25,7 @@ def schedules(algo):
 def test_every_schedule_keeps_its_share_of_the_budget():
     for name in pg.algorithm_names():
         assert {x["origin"] for x in tables(name).values()} <= {"tuned", "published", "untuned"}
-        for env in {*tables(name), "Catch-bsuite"} - set(TASKS):
+        for env in {*tables(name), "Catch-bsuite"} - {*TASKS, *IN_EXTRAS}:
             steps = pg.preset_steps(name, env)
             own, longer = (schedules(pg.preset(name, env, x)) for x in (None, 3 * steps))
             assert [3 * x.steps for x in own] == pytest.approx([x.steps for x in longer])

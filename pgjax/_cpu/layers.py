@@ -113,6 +113,15 @@ def standardize_rows(x: jax.Array) -> jax.Array:
     return _standardize(x) if on_cpu() else _standardized_rows(x)[0]
 
 
+def _in_blocks(x: jax.Array, side: int, axis: int) -> jax.Array:
+    """`[..., H, W, C, ...] -> [..., H / side, W / side, side² C, ...]`, where H is at `axis`."""
+    before, (height, width, channels, *after) = x.shape[:axis], x.shape[axis:]
+    rows, columns = height // side, width // side
+    x = jax.lax.slice(x, [0] * x.ndim, [*before, rows * side, columns * side, channels, *after])
+    x = x.reshape(*before, rows, side, columns, side * channels, *after)
+    return x.swapaxes(axis + 1, axis + 2).reshape(*before, rows, columns, -1, *after)
+
+
 def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, stride: int) -> jax.Array:
     """The unpadded convolution of `x [B, H, W, C]` with `kernel [K, K, C, F]`."""
     if not on_cpu():
@@ -120,6 +129,8 @@ def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array, stride: int) -> j
         return bias + jax.lax.conv_general_dilated(
             x, kernel, (stride, stride), "VALID", dimension_numbers=layout
         )
+    if stride > 1 and len(kernel) % stride == 0:  # fewer and longer slices
+        return convolve(_in_blocks(x, stride, 1), _in_blocks(kernel, stride, 0), bias, 1)
     # XLA's CPU convolution is very slow inside a loop; shifted slices and one product are not.
     size, features = len(kernel), len(bias)
     rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1

@@ -10,6 +10,8 @@ from pgjax.core.errors import InputError
 from pgjax.envs.make import probe_for, untried
 from pgjax.envs.trial.run import try_at_length
 
+_STEPS_ON_HOST = 20_000
+
 
 def run(options: argparse.Namespace) -> None:
     steps = checks.optional(checks.budget)("steps", options.steps)
@@ -23,6 +25,9 @@ def run(options: argparse.Namespace) -> None:
             raise InputError(f"unexpected --{flag}; check takes --env.NAME with one value")
         changes[flag.removeprefix(fields.ENV)] = values[0]
     env = untried(options.env, **changes)
+    if env.protocol().get("resumes_exactly") is False:
+        raise InputError(f"{env.name} does not repeat itself for a seed")
+    steps = steps or (_STEPS_ON_HOST if env.on_host else None)
     tried, spec = try_at_length(probe_for(env), steps), env.spec
     print(
         f"{env.name}: observations {spec.observation}, actions {spec.action}, at most "

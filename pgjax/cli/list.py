@@ -2,13 +2,14 @@
 
 import argparse
 import inspect
+import re
 import textwrap
 
 from pgjax.algorithms.base import Algorithm, algorithm
 from pgjax.algorithms.registry import algorithm_names
 from pgjax.cli.tables import print_table
 from pgjax.core import text
-from pgjax.core.errors import lookup
+from pgjax.core.errors import lookup, match
 from pgjax.core.spaces import kind_of
 from pgjax.envs.make import environment_names, make
 from pgjax.experiments import presets
@@ -17,7 +18,10 @@ from pgjax.experiments import presets
 def run(options: argparse.Namespace) -> None:
     if options.name is None:
         return _everything()
-    name = lookup("name", options.name, algorithm_names() + environment_names())
+    known = algorithm_names() + environment_names()
+    # Other suites' ids have a prefix or a version.
+    is_foreign = not match("name", options.name, known) and re.search(r":|-v\d+$", options.name)
+    name = options.name if is_foreign else lookup("name", options.name, known)
     if name not in algorithm_names():
         return _environment(name)
     algo = presets.preset(name, options.env) if options.env else algorithm(name)
@@ -52,6 +56,7 @@ def _everything() -> None:
         rows.append((name, *kinds, ", ".join(presets.tables(name))))
     print_table("Algorithms", ("name", "observations", "actions", "presets"), rows)
     print_table("Environments", ("id",), [(name,) for name in environment_names()])
+    print("Also: Gymnasium's ids, such as Hopper-v4 or ALE/Pong-v5, jumanji:ID and xminigrid:ID.")
     print("`pgjax list NAME` shows an algorithm's fields or an environment's parameters.")
 
 

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from pgjax import __version__
 from pgjax.cli.cache import use_compilation_cache
-from pgjax.core.errors import InputError
-from pgjax.experiments.failures import RunError
+from pgjax.core.errors import InputError, RunError
 
 _TRAIN_HELP = """\
 Every field of the algorithm is a flag too, and several values make a grid:

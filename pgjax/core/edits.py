@@ -62,6 +62,12 @@ def fingerprint(
     return found and _before_running.get(found, found)
 
 
+def code_of(tree: object) -> str | None:
+    """The fingerprint of the user's code in a pytree, or None if it has none."""
+    others = (x for x in jax.tree.leaves(tree) if not isinstance(x, jax.typing.ArrayLike))
+    return "".join(filter(None, map(fingerprint, (*statics(tree), *others)))) or None
+
+
 @contextlib.contextmanager
 def running(
     values: Iterable[object], read: Callable[[object], str | None] = sources.users_fingerprint

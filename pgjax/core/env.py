@@ -1,10 +1,11 @@
 """The environment interface."""
 
 from collections.abc import Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from pgjax.core.config import Config
@@ -33,6 +34,8 @@ class Step(struct.PyTreeNode):
     """Whether the episode was cut short, as by a time limit."""
     info: dict[str, Tree] = struct.field(default_factory=dict)
     """Named arrays. They become `batch.extras`, and the scalars are logged."""
+    score: jax.Array | None = None
+    """What counts towards reported returns, if that is not `reward`, as where it is clipped."""
 
     def _replace(self, **changes: Tree) -> Self:
         return self.replace(**changes)
@@ -45,10 +48,18 @@ class Step(struct.PyTreeNode):
 class Env(Config):
     """One environment as a pytree, whose leaves are the parameters that a sweep can vary."""
 
+    on_host: ClassVar[bool] = False
+    """Whether it steps in Python. A sweep then gives each run a process in place of a thread."""
+
     @property
     def name(self) -> str:
         """The name that presets and results use."""
         return type(self).__name__
+
+    @property
+    def family(self) -> str | None:
+        """The name under which its presets are stored, if that is not its own."""
+        return None
 
     @property
     def spec(self) -> Spec:
@@ -62,6 +73,18 @@ class Env(Config):
     def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
         """Take the legal action nearest to `action`, and reset if the episode ends."""
         raise NotImplementedError
+
+    def for_one_episode(self) -> Self:
+        """The environment for a caller who ignores all after the first ending. It may save work."""
+        return self
+
+    def scene(self, state: Tree) -> Tree:
+        """What `pictures` needs of a state, or None if `watch` should draw the observations."""
+        return None
+
+    def pictures(self, scenes: list[Tree], actions: np.ndarray) -> list[np.ndarray]:
+        """An episode's scenes as `[height, width, 3]` bytes. `actions` led from each to the next."""
+        return scenes
 
     def after_steps(self, steps: jax.Array) -> Self:
         """The task as it stands after so many steps of training, for one that changes."""

@@ -1,4 +1,4 @@
-"""The error raised for bad input, and forgiving lookup of names."""
+"""The errors for bad input and for failed runs, and forgiving lookup of names."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -15,6 +15,10 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return _shortened(super().__str__(), _MAX_MESSAGE)
+
+
+class RunError(RuntimeError):
+    """Code inside a run, such as a simulator, raised an exception, hung or died."""
 
 
 def quoted(value: object) -> str:

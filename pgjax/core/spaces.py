@@ -145,6 +145,8 @@ class Box:
     """Whether every element is exactly 0 or 1, which lets replay store it as one bit."""
     dtype: Any = np.float32
     """Floats, whole numbers or bool, of at most 32 bits."""
+    stacked: bool = False
+    """Whether the last axis holds the latest frames, oldest first, which replay stores once."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", _shape(self.shape))
@@ -160,6 +162,8 @@ class Box:
                     getattr(self, name), 0, 1 if dtype.kind == "b" else np.iinfo(dtype).max
                 )
                 object.__setattr__(self, name, _compact(name, held, self.shape))
+        if self.stacked and len(self.shape) < 2:
+            raise InputError(f"a stacked Box needs a shape [..., frames], not {self.shape}")
         if not np.all(np.less_equal(self.low, self.high)):
             raise InputError(f"a Box needs low <= high, not {self.low} and {self.high}")
 
@@ -266,6 +270,11 @@ Space = Leaf | Dict
 def tree_of(space: Space) -> Tree:
     """The space as a pytree with the structure of its members, and a space at each leaf."""
     return {k: tree_of(part) for k, part in space.spaces} if isinstance(space, Dict) else space
+
+
+def from_tree(tree: Tree) -> Space:
+    """The inverse of `tree_of`."""
+    return Dict({k: from_tree(x) for k, x in tree.items()}) if isinstance(tree, dict) else tree
 
 
 def map_leaves(function: Callable[..., Tree], space: Space, *values: Tree) -> Tree:

@@ -21,6 +21,8 @@ from pgjax.core.trees import Obs, Tree
 from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import gymnax_params, gymnax_sources, gymnax_spaces, mends
 from pgjax.envs.gymnax_declared import Declared, declared_by, declared_while_traced
+from pgjax.envs.gymnax_legacy import Legacy, legacy_of
+from pgjax.envs.gymnax_params import LIMIT
 from pgjax.envs.gymnax_sources import Options
 from pgjax.envs.trial.interface import fingerprint
 
@@ -40,6 +42,7 @@ class GymnaxEnv(Env):
     """The id that `make` was given, or a copy of the object."""
     options: Options
     """The options that `make` was given, other than `params`."""
+    legacy: Legacy | None = None
 
     @property
     def name(self) -> str:
@@ -117,7 +120,10 @@ class GymnaxEnv(Env):
 
     def parameters(self) -> dict[str, Any]:
         unread = mends.UNREAD_PARAMS.get(objects.built_in_id(self.env), ())
-        return {k: v for k, v in gymnax_params.fields(self.params).items() if k not in unread}
+        given = {name: value for name, value in self.options if name == LIMIT}
+        return {
+            k: v for k, v in gymnax_params.fields(self.params).items() if k not in unread
+        } | given
 
     def with_params(self, **changes: Any) -> "GymnaxEnv":
         params = changes.pop("params", None)
@@ -164,12 +170,13 @@ class GymnaxEnv(Env):
 
     def _call(self, method: str, key: Key, *args: Any) -> Any:
         key = threefry_key(key) if self.needs_threefry else key
+        env = self.legacy.around(self.env) if self.legacy else self.env
         if not (jax.config.read("jax_enable_x64") and objects.built_in_id(self.env)):
-            return getattr(self.env, method)(key, *args, self.params)
+            return getattr(env, method)(key, *args, self.params)
         # In 64-bit mode a third of gymnax's environments mix dtypes, and fail.
         narrow = jax.tree.map(_narrowed, (*args, self.params))
         with jax.enable_x64(False):
-            return strong(getattr(self.env, method)(key, *narrow))
+            return strong(getattr(env, method)(key, *narrow))
 
 
 def _is_numeric(tree: Tree) -> bool:
@@ -200,6 +207,7 @@ def adapt(
             is_same_kind = type(like.params) is type(before)
             base = gymnax_params.replaced(base, kept) if is_same_kind else like.params
     params = base if params is None else gymnax_params.adopted(env, base, params)
+    options, changes = gymnax_sources.with_limit(options, changes, params)
     params = gymnax_params.changed(env, params, changes, names)
 
     chosen, ancestor = dict(options), objects.ancestor_id(env)
@@ -209,20 +217,30 @@ def adapt(
     adapter = GymnaxEnv(
         env=env,
         params=params,
-        declared=declared_while_traced(env, params, changes, earlier)
+        declared=declared_while_traced(env, params, changes, earlier, chosen.get(LIMIT))
         if is_traced(params)
-        else declared_by(env, params),
+        else declared_by(env, params, chosen.get(LIMIT)),
         time_limit_terminates=chosen.get("time_limit_terminates", finite_horizon),
         needs_threefry=like.needs_threefry if like else False,
         source=source,
         options=options,
     )
+    if not adapter.is_built_in:
+        adapter = adapter.rebuilt(legacy=_legacy(adapter, like))
     if getattr(env, "_sticky_action_prob", 0) and adapter.spec.has_mask:
         raise InputError(
             f"sticky_actions would repeat actions that the action_mask of {adapter.name} bars"
         )
     is_known = like is not None and _outline(like) == _outline(adapter)
     return adapter if is_known or gymnax_sources.is_built_in_id(source) else _shared(adapter)
+
+
+def _legacy(adapter: GymnaxEnv, like: GymnaxEnv | None) -> Legacy | None:
+    limit, space = dict(adapter.options).get(LIMIT), adapter.spec.action
+    if like and like.env is adapter.env:
+        return like.legacy and like.legacy._replace(limit=limit)
+    action = adapter.legal(jnp.zeros(space.shape, space.dtype))
+    return legacy_of(adapter.env, adapter.params, limit, action)
 
 
 def _outline(adapter: GymnaxEnv) -> tuple[Any, ...]:

@@ -28,13 +28,16 @@ class Declared(NamedTuple):
     max_steps: int
 
 
-def declared_by(env: Any, params: Any) -> Declared:
-    """Read and check the spaces and the time limit."""
+def declared_by(env: Any, params: Any, limit: int | None = None) -> Declared:
+    """Read and check the spaces and the time limit. `limit` serves if the parameters have none."""
     owner = type(objects.layers(env)[-1]).__name__
-    if not hasattr(params, LIMIT):
-        raise InputError(f"the parameters of {objects.name_of(env)} need a field {LIMIT}")
+    if not limit and not hasattr(params, LIMIT):
+        raise InputError(
+            f"{objects.name_of(env)} has no time limit; give one, as in pg.make(..., "
+            f"max_steps=1000), or give its parameters a field {LIMIT}"
+        )
     try:
-        limit = checks.size(LIMIT, getattr(params, LIMIT))
+        limit = checks.size(LIMIT, getattr(params, LIMIT, limit))
     except InputError as error:
         raise InputError(f"{owner}.default_params or params: {error}") from None
     with jax.ensure_compile_time_eval():
@@ -55,7 +58,7 @@ def declared_by(env: Any, params: Any) -> Declared:
 
 
 def declared_while_traced(
-    env: Any, params: Any, changes: dict[str, Any], earlier: Declared | None
+    env: Any, params: Any, changes: dict[str, Any], earlier: Declared | None, limit: int | None
 ) -> Declared:
     """Spaces must be known while tracing, so the defaults stand in for the traced parameters."""
     values, defaults = gymnax_params.fields(params), env.default_params
@@ -64,7 +67,7 @@ def declared_while_traced(
     concrete = gymnax_params.replaced(
         params, {k: standing_in[k] for k in values.keys() & standing_in}
     )
-    declared = declared_by(env, concrete if values and not is_traced(concrete) else defaults)
+    declared = declared_by(env, concrete if values and not is_traced(concrete) else defaults, limit)
     for field in (lookup("parameter", given, values) for given in changes):
         if is_traced(values[field]) and not is_traced(concrete):
             probe = gymnax_params.replaced(concrete, {field: values[field]})
@@ -74,8 +77,8 @@ def declared_while_traced(
     if earlier is None:
         return declared
     # `earlier` came from values that are hidden now; keep whatever these changes left alone.
-    plain = declared_by(env, defaults)._asdict()
+    plain = declared_by(env, defaults, limit)._asdict()
     changed = {name: x for name, x in declared._asdict().items() if x != plain[name]}
-    if LIMIT in known:
+    if LIMIT in known or limit:
         changed["max_steps"] = declared.max_steps
     return earlier._replace(**changed)

@@ -12,9 +12,10 @@ from gymnax import registration
 from gymnax.wrappers.purerl import StickyActionWrapper
 
 from pgjax.core import checks
-from pgjax.core.errors import InputError
+from pgjax.core.errors import InputError, once_each
 from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import mends
+from pgjax.envs.gymnax_params import LIMIT
 from pgjax.envs.trial.blame import blamed
 
 Options = tuple[tuple[str, Any], ...]
@@ -25,7 +26,7 @@ _OWN_OPTIONS: dict[str, checks.Check] = {
     "original_protocol": checks.boolean,
     "flat_observations": checks.boolean,
 }
-_OF_THE_ADAPTER = ("time_limit_terminates", "flat_observations")
+_OF_THE_ADAPTER = ("time_limit_terminates", "flat_observations", LIMIT)
 # The original MinAtar games have no cap; no trained agent comes near this one.
 _NO_CAP = 100_000
 
@@ -56,6 +57,17 @@ def split_options(
     options = dict(earlier) | {name: _plain(name, value) for name, value in given.items()}
     rest = {name: value for name, value in changes.items() if name.lower() not in spelt}
     return tuple(sorted(options.items())), rest
+
+
+def with_limit(
+    options: Options, changes: Mapping[str, Any], params: object
+) -> tuple[Options, dict[str, Any]]:
+    """For parameters without a time limit, move the one among `changes` to the options."""
+    names = [] if hasattr(params, LIMIT) else [LIMIT, "max_steps"]
+    given = [k for k in changes if k.lower() in names and not hasattr(params, k.lower())]
+    limits = once_each("parameter", ((LIMIT, checks.size(k, changes[k])) for k in given))
+    rest = {name: value for name, value in changes.items() if name not in given}
+    return tuple(sorted((dict(options) | limits).items())), rest
 
 
 def _plain(name: str, value: object) -> object:

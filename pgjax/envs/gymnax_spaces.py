@@ -11,7 +11,7 @@ from flax.traverse_util import unflatten_dict
 from gymnax.environments import spaces
 
 from pgjax.core.errors import InputError
-from pgjax.core.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Space
+from pgjax.core.spaces import Box, Dict, Discrete, Leaf, MultiDiscrete, Space, from_tree
 from pgjax.core.trees import Obs, Tree
 
 Path = tuple[str | int, ...]
@@ -64,11 +64,7 @@ def observation_space(parts: Parts, flat: bool) -> Space:
         return _in_floats(parts[0][1]) if flat else parts[0][1]
     if flat:
         return Box((sum(part.width for _, part in parts),))
-
-    def as_dict(tree: Tree) -> Space:
-        return Dict({k: as_dict(x) for k, x in tree.items()}) if isinstance(tree, dict) else tree
-
-    return as_dict(_nested([space for _, space in parts], parts))
+    return from_tree(_nested([space for _, space in parts], parts))
 
 
 def _nested(values: Sequence[Tree], parts: Parts) -> dict[str, Tree]:

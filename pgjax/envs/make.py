@@ -1,21 +1,25 @@
 """`make`: the one way in for every kind of environment."""
 
+import functools
 import importlib
 import sys
-from types import ModuleType
+from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any, Literal, TypeVar, overload
 
 import jax
 
 import pgjax.envs.problems  # noqa: F401  (registers their names)
 from pgjax.core.env import Env
-from pgjax.core.errors import InputError, lookup
+from pgjax.core.errors import InputError, match, quoted
 from pgjax.core.text import constructible
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.playground import TASKS, Playground
-from pgjax.envs.registry import GYMNAX_IDS, build, problem_names, require_free
+from pgjax.envs.registry import CRAFTAX_IDS, GYMNAX_IDS, build, problem_names, require_free
 from pgjax.envs.trial.probe import Probe
 from pgjax.envs.trial.run import try_briefly
+
+_SUITES = ("craftax", "jumanji", "xminigrid")
 
 Own = TypeVar("Own", bound=Env)
 FiniteProblem = Literal[
@@ -37,15 +41,17 @@ FiniteProblem = Literal[
 ]
 
 
-def _gymnax(module: str) -> ModuleType:
-    """Imported on first use, as gymnax loads plotting libraries. It builds arrays on import."""
+def _adapter(module: str) -> ModuleType:
+    """Imported on first use, which takes seconds for gymnax. Suites build arrays on import."""
     with jax.ensure_compile_time_eval():
         return importlib.import_module(f"pgjax.envs.{module}")
 
 
 def environment_names() -> list[str]:
-    """Every id that `make` knows."""
-    return _gymnax("gymnax_sources").registered_ids() + problem_names() + list(TASKS)
+    """Every id that `make` knows, apart from Gymnasium's and those that take a suite's prefix."""
+    is_loaded = "gymnax" in sys.modules  # or else nobody has registered an id with it
+    gymnax_ids = _adapter("gymnax_sources").registered_ids() if is_loaded else GYMNAX_IDS
+    return [*gymnax_ids, *problem_names(), *TASKS, *CRAFTAX_IDS]
 
 
 @overload
@@ -56,7 +62,7 @@ def make(env: FiniteProblem, params: None = None, **changes: object) -> FiniteMD
 def make(env: object, params: object = None, **changes: object) -> Env: ...
 @constructible
 def make(env: object, params: object = None, **changes: object) -> Env:
-    """Build an environment from an id, a problem's name, a gymnax object or an `Env`.
+    """Build an environment from an id, a Gymnasium class or factory, a gymnax object or an `Env`.
 
     Keywords change parameters (`gravity=5.0`) and constructor arguments (`size=10`).
     `params` replaces a gymnax environment's default parameters. An environment of your own is
@@ -75,27 +81,64 @@ def untried(env: Any, params: object = None, /, **changes: object) -> Env:
     """What `make` returns, before its trial."""
     if isinstance(env, tuple) and len(env) == 2:  # what gymnax.make returns
         env, params = env[0], env[1] if params is None else params
-    if isinstance(env, str):
-        env = _resolved(env)
-        if env in TASKS or env in problem_names():
-            if params is not None:
-                raise InputError(f"params is for gymnax; give {env} its options as keywords")
-            return Playground(env).with_params(**changes) if env in TASKS else build(env, **changes)
-    elif isinstance(env, Env):
+    if isinstance(env, Env):
         if params is not None and not _is_gymnax(env) and "params" not in env.parameters():
             raise InputError(f"params is for gymnax; give {env.name} its options as keywords")
         changes |= {} if params is None else {"params": params}
         return env.with_params(**changes) if changes else env
-    elif not _gymnax("gymnax_objects").is_environment(env):
+    env = _resolved(env) if isinstance(env, str) else env
+    if (builder := _builder(env)) is None:
+        return _adapter("gymnax_adapter").adapt(env, params, changes)
+    if params is not None:
+        name = getattr(env, "__name__", env)
+        raise InputError(f"params is for gymnax; give {name} its options as keywords")
+    return builder(env, **changes)
+
+
+def _builder(source: Any) -> Callable[..., Env] | None:
+    """What builds the environment from the source and the keywords. None if it is gymnax's."""
+    if not isinstance(source, str):
+        return _adapter("simulators.adapter").from_creator if _builds_simulators(source) else None
+    if source in problem_names():
+        return build
+    if source in TASKS:
+        return lambda task, /, **changes: Playground(task).with_params(**changes)
+    suite = "craftax" if source in CRAFTAX_IDS else source.strip().partition(":")[0].lower()
+    if suite in _SUITES and source.strip().lower() != suite:
+        return _adapter(f"suites.{suite}").adapt
+    if source in environment_names():
+        return None
+    return functools.partial(_adapter("simulators.adapter").from_id, environment_names())
+
+
+def _builds_simulators(source: Any) -> bool:
+    """True for a class or a function, and false for a gymnax object. All else is refused."""
+    kind = source if isinstance(source, type) else type(source)
+    if issubclass(kind, Env) or (kind is source and hasattr(kind, "default_params")):
+        raise InputError(f"{kind.__name__} is a class; give make an object: {kind.__name__}()")
+    if kind is not source and hasattr(kind, "unwrapped"):
         raise InputError(
-            f"cannot make an environment from {env!r}; give an id, a gymnax object or a pg.Env"
+            f"make needs many copies of a simulator, so it cannot take the one object {source}; "
+            "give its id, its class, or a function that builds it: pg.make(lambda: ...)"
         )
-    return _gymnax("gymnax_adapter").adapt(env, params, changes)
+    if _has_gymnaxs_interface(source):
+        return False
+    if callable(source):
+        return True
+    raise InputError(
+        f"cannot make an environment from {quoted(source)}; give an id, a Gymnasium class or a "
+        "function that builds one, a gymnax object or a pg.Env"
+    )
+
+
+def _has_gymnaxs_interface(source: object) -> bool:
+    is_code = isinstance(source, type | FunctionType | functools.partial)
+    return not is_code and _adapter("gymnax_objects").is_environment(source)
 
 
 def probe_for(env: Env) -> Probe:
     """The trial's view of an environment."""
-    return _gymnax("trial.gymnax_probe").GymnaxProbe(env) if _is_gymnax(env) else Probe(env)
+    return _adapter("trial.gymnax_probe").GymnaxProbe(env) if _is_gymnax(env) else Probe(env)
 
 
 def _is_gymnax(env: Env) -> bool:
@@ -104,10 +147,8 @@ def _is_gymnax(env: Env) -> bool:
 
 def _resolved(name: str) -> str:
     """The id that `name` means, unless the user has given a second environment that name."""
-    if name in problem_names() and "gymnax" not in sys.modules:
-        return name
-    name = lookup("environment", name, environment_names())
-    own_ids = set(_gymnax("gymnax_sources").registered_ids()) - set(GYMNAX_IDS)
-    if name in own_ids:
-        require_free(name, [*GYMNAX_IDS, *problem_names(), *TASKS], "gymnax.register")
+    known = environment_names()
+    name, ours = match("environment", name, known) or name, [*problem_names(), *TASKS, *CRAFTAX_IDS]
+    if name not in GYMNAX_IDS and name in known[: -len(ours)]:
+        require_free(name, [*GYMNAX_IDS, *ours], "gymnax.register")
     return name

@@ -1,7 +1,6 @@
 """MuJoCo Playground's control-suite tasks. They need the `playground` extra."""
 
 import functools
-import importlib
 from importlib import metadata
 from typing import Annotated, Any
 
@@ -12,12 +11,12 @@ from flax import struct
 from pgjax.core import checks
 from pgjax.core.checks import Size
 from pgjax.core.env import Env, Step, strong
-from pgjax.core.errors import InputError
+from pgjax.core.extras import imported
 from pgjax.core.keys import Key, threefry_key
 from pgjax.core.spaces import Box
 from pgjax.core.spec import Spec
 from pgjax.core.trees import Tree
-from pgjax.ops.control import in_any_run
+from pgjax.envs.restarts import restarted
 
 # Listed here because importing Playground takes seconds. Its other suites download their models.
 TASKS = tuple(
@@ -83,13 +82,7 @@ class Playground(Env):
         )
         going = _finite(physics.obs), strong(PlaygroundState(physics, state.time + 1))
         terminated, at_limit = broken.any(), state.time + 1 >= self.max_steps
-        done = terminated | at_limit
-
-        def restart() -> tuple[jax.Array, PlaygroundState]:
-            return jax.tree.map(lambda new, old: jnp.where(done, new, old), self.reset(key), going)
-
-        # A reset costs a step of physics or more, so it is skipped unless some environment ended.
-        obs, state = jax.lax.cond(in_any_run(done), restart, lambda: going)
+        obs, state = restarted(self, key, terminated | at_limit, going)
         return Step(obs, state, rewards.sum(), going[0], terminated, at_limit & ~terminated)
 
 
@@ -102,9 +95,6 @@ def _finite(values: jax.Array) -> jax.Array:
 def _load(name: str) -> tuple[Any, Box, Box]:
     """Playground's task, and its observation and action spaces."""
     with jax.ensure_compile_time_eval():
-        try:
-            suite = importlib.import_module("mujoco_playground").dm_control_suite
-        except ModuleNotFoundError as error:
-            raise InputError(f"{name} needs pgjax's playground extra: {error}") from error
+        suite = imported("mujoco_playground", "playground", name).dm_control_suite
         task = suite.load(name, config_overrides={"impl": "jax"})
     return task, Box((task.observation_size,)), Box((task.action_size,), -1.0, 1.0)

@@ -21,6 +21,9 @@ GYMNAX_IDS = tuple(
     BernoulliBandit-misc GaussianBandit-misc Reacher-misc Swimmer-misc Pong-misc FrozenLake-misc
     """.split()  # noqa: SIM905
 )
+CRAFTAX_IDS = tuple(
+    f"Craftax-{game}{view}-v1" for game in ("", "Classic-") for view in ("Symbolic", "Pixels")
+)
 
 
 def problem(name: str) -> Callable[[Builder], Builder]:
@@ -35,7 +38,7 @@ def problem(name: str) -> Callable[[Builder], Builder]:
             ours = [
                 key for key, known in _PROBLEMS.items() if known.__module__.startswith("pgjax.")
             ]
-            require_free(name, [*ours, *GYMNAX_IDS, *TASKS], "pg.problem")
+            require_free(name, [*ours, *GYMNAX_IDS, *TASKS, *CRAFTAX_IDS], "pg.problem")
         for option in inspect.signature(builder).parameters.values():
             if option.default is option.empty:
                 raise InputError(f"the problem {name} needs a default for its option {option.name}")

@@ -45,27 +45,27 @@ def play(
     record: bool = False,
 ) -> Episodes:
     """Play one fresh episode for each of `keys [N]`. Equal keys give equal starts and dynamics."""
-    max_steps, count = env.spec.max_steps, len(keys)
+    env, max_steps, count = env.for_one_episode(), env.spec.max_steps, len(keys)
     fold_in = jax.vmap(jax.random.fold_in, (0, None))
     reset_keys, step_keys, action_keys = (fold_in(keys, use) for use in range(3))
     actions_key = action_keys[0]
 
     @jax.jit  # traced once, for both the shapes and the loop
-    def advance(running: Running, t: jax.Array, alive: jax.Array) -> tuple[Running, Transition]:
+    def advance(running: Running, t: jax.Array, alive: jax.Array) -> Tree:
         env_keys = fold_in(step_keys, t)
         action_key = jax.random.fold_in(actions_key, t)
-        running, step, _ = act_once(env, actor, running, action_key, env_keys, greedy)
+        running, step, earned = act_once(env, actor, running, action_key, env_keys, greedy)
         at_limit = (t == max_steps - 1) & ~step.terminated
         step = step.replace(truncated=step.truncated | at_limit, valid=alive)
-        return running, where_rows(alive, step)
+        return running, where_rows(alive, step), earned
 
     def one_step(carry: Tree) -> Tree:
         running, t, alive, (returns, lengths, info, batch) = carry
-        running, step = advance(running, t, alive)
+        running, step, earned = advance(running, t, alive)
         if record:
             batch = jax.tree.map(lambda rows, row: rows.at[t].set(row), batch, step)
         info = jax.tree.map(jnp.add, info, info_totals(step))
-        episodes = Episodes(returns + step.reward, lengths + alive, info, batch)
+        episodes = Episodes(jnp.where(alive, earned, returns), lengths + alive, info, batch)
         return running, t + 1, alive & ~step.done, episodes
 
     running = begin(env, reset_keys, memory)

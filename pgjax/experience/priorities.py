@@ -38,6 +38,10 @@ class Priorities(struct.PyTreeNode):
         """The priorities after these rows have been written. An index past the end is dropped."""
         return self._set(index, jnp.broadcast_to(self.largest, index.shape))
 
+    def without(self, index: jax.Array) -> Self:
+        """The priorities with these rows never to be drawn."""
+        return self._set(index, jnp.zeros(index.shape, np.float32))
+
     def with_errors(self, index: jax.Array, errors: jax.Array) -> Self:
         """The priorities after these rows have shown these errors."""
         values = ((jnp.abs(errors) + _FLOOR) ** self.alpha).astype(np.float32)

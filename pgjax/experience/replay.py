@@ -13,6 +13,7 @@ from pgjax.core.spaces import Box, tree_of
 from pgjax.core.spec import Spec
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Scalar, Tree, equal_rows, flattened
+from pgjax.experience.frames import Frames
 from pgjax.experience.packing import Layout
 from pgjax.experience.priorities import Priorities
 
@@ -61,6 +62,8 @@ class Replay(struct.PyTreeNode):
     is_fixed: bool = struct.field(pytree_node=False, default=False)
     relabel: jax.tree_util.Partial | None = None
     """If set, it gives drawn steps `[B]` their rewards, in place of those that were stored."""
+    frames: Frames | None = None
+    """If set, rows hold the places of their observations' frames."""
 
     @classmethod
     def empty(cls, example: Tree, capacity: int) -> Self:
@@ -72,16 +75,22 @@ class Replay(struct.PyTreeNode):
     def for_steps(
         cls, spec: Spec, capacity: int, num_envs: int = 1, extras: dict[str, Tree] | None = None
     ) -> Self:
-        """A uniform buffer of transitions. It keeps the `extras` that have an example here."""
-        obs, flag = tree_of(spec.observation), Box((), dtype=bool)
+        """A uniform buffer of transitions. It keeps the `extras` that have an example here.
+
+        Of a `Box(stacked=True)` it stores each frame once. It then holds fewer steps than
+        `capacity` if episodes last under twenty steps, or if steps do not follow each other.
+        """
+        obs, flag, frames = tree_of(spec.observation), Box((), dtype=bool), None
+        if isinstance(obs, Box) and obs.stacked:
+            frames, obs = Frames.empty(obs, capacity, num_envs), Box(obs.shape[-1:], dtype=np.int32)
         fields: Tree = obs, spec.action, Box(()), obs, flag, flag
         example = Transition(*fields).replace(extras=extras or {})
-        return cls.empty(example, capacity).replace(num_envs=num_envs)
+        return cls.empty(example, capacity).replace(num_envs=num_envs, frames=frames)
 
     def prioritized(self, alpha: Scalar = 0.6, beta: Scalar = 0.4) -> Self:
         """The buffer with P(i) ∝ |δ_i|^α, and with weights ∝ P(i)^−β (Schaul et al. 2016)."""
         places = jnp.arange(self.capacity, dtype=np.int32)
-        held = jnp.where(places < self.size, places, np.iinfo(np.int32).max)
+        held = jnp.where(self._is_held(places), places, np.iinfo(np.int32).max)
         return self.replace(
             priorities=Priorities.empty(self.capacity, alpha, beta).with_new_rows(held)
         )
@@ -99,6 +108,9 @@ class Replay(struct.PyTreeNode):
         """Store `rows [B, ...]`, or those that are `valid`, over the oldest."""
         if self.is_fixed:
             return self
+        return self._add(rows, valid) if self.frames is None else self._add_stacked(rows, valid)
+
+    def _add(self, rows: Tree, valid: jax.Array | None) -> Self:
         capacity, packed = self.capacity, self.layout.pack(rows)
         added: jax.Array | int
         if valid is None:
@@ -121,11 +133,36 @@ class Replay(struct.PyTreeNode):
             priorities=self.priorities and self.priorities.with_new_rows(places),
         )
 
+    def _add_stacked(self, steps: Transition, valid: jax.Array | None) -> Self:
+        def add_one(replay: Self, inputs: tuple[Transition, jax.Array]) -> tuple[Self, None]:
+            assert replay.frames is not None
+            step, valid = inputs
+            frames, obs, next_obs = replay.frames.add(step.obs, step.next_obs, valid)
+            replay = replay._add(step.replace(obs=obs, next_obs=next_obs), valid)
+            # Each row has written a frame, so no more rows than this can have lost theirs.
+            ahead = jnp.arange(min(frames.most_written, self.capacity), dtype=np.int32)
+            oldest = (replay.position - replay.size + ahead) % self.capacity
+            newest = self.layout.unpack(replay._packed(oldest)).next_obs[:, -1]
+            is_lost = frames.is_lost(newest) & (ahead < replay.size)
+            lost = jnp.where(is_lost, oldest, np.iinfo(np.int32).max)
+            return replay.replace(
+                frames=frames,
+                size=replay.size - is_lost.sum(dtype=np.int32),
+                priorities=replay.priorities and replay.priorities.without(lost),
+            ), None
+
+        valid = jnp.ones(len(steps.reward), bool) if valid is None else valid
+        if len(valid) % self.num_envs:
+            raise InputError(f"{len(valid)} stacked steps are no [time, num_envs={self.num_envs}]")
+        rows = jax.tree.map(lambda x: x.reshape(-1, self.num_envs, *x.shape[1:]), (steps, valid))
+        return jax.lax.scan(add_one, self, rows)[0]
+
     def add_steps(self, batch: Transition, n_step: int = 1) -> Self:
         """Store the valid steps of `batch [T, N]`, for drawing in stretches of `n_step`."""
-        if n_step > 1 and batch.reward.shape[1] != self.num_envs:
+        if (n_step > 1 or self.frames) and batch.reward.shape[1] != self.num_envs:
+            follower = "the store of frames" if self.frames else f"n_step={n_step}"
             raise InputError(
-                f"the batch has shape {batch.reward.shape}, but n_step={n_step} follows each "
+                f"the batch has shape {batch.reward.shape}, but {follower} follows each "
                 f"environment through the buffer and needs [time, num_envs={self.num_envs}]"
             )
         if n_step > 1 and self.num_envs > 1 and batch.valid is not None:
@@ -140,9 +177,7 @@ class Replay(struct.PyTreeNode):
     def sample(self, key: Key, count: int) -> Drawn:
         """Draw `count` rows, with replacement."""
         places, weight = self._draw(key, count)
-        return Drawn(
-            self.layout.unpack(self._packed(places)), places, weight, jnp.ones_like(places)
-        )
+        return Drawn(self._unpacked(self._packed(places)), places, weight, jnp.ones_like(places))
 
     def sample_steps(self, key: Key, count: int, n_step: int = 1) -> Drawn:
         """Draw `count` stretches of up to `n_step` steps of one environment.
@@ -165,8 +200,8 @@ class Replay(struct.PyTreeNode):
         first = jax.tree.map(lambda x: x[0], packed)
         last = jax.tree.map(lambda x: x[length - 1, jnp.arange(count)], packed)
         ends = {name: getattr(last, name) for name in ("next_obs", "terminated", "truncated")}
-        paid = self._rewards(flattened(self.layout.unpack(packed))).reshape(n_step, count)
-        rows = self.layout.unpack(first.replace(**ends))
+        paid = self._rewards(flattened(self._unpacked(packed))).reshape(n_step, count)
+        rows = self._unpacked(first.replace(**ends))
         return Drawn(
             rows.replace(reward=jnp.where(ahead < length, paid, 0)), places, weight, length
         )
@@ -175,12 +210,26 @@ class Replay(struct.PyTreeNode):
         """The buffer after the drawn rows have shown these errors `[count]`."""
         if self.priorities is None:
             return self
-        return self.replace(priorities=self.priorities.with_errors(drawn.places, errors))
+        places = drawn.places
+        if self.frames:  # a row may have been lost since it was drawn
+            places = jnp.where(self._is_held(places), places, np.iinfo(np.int32).max)
+        return self.replace(priorities=self.priorities.with_errors(places, errors))
+
+    def _is_held(self, places: jax.Array) -> jax.Array:
+        return (self.position - 1 - places) % self.capacity < self.size
 
     def _draw(self, key: Key, count: int) -> tuple[jax.Array, Scalar]:
         if self.priorities is not None:
             return self.priorities.draw(key, count)
-        return jax.random.randint(key, (count,), 0, self.size, np.int32), 1.0
+        places = jax.random.randint(key, (count,), 0, self.size, np.int32)
+        return (self.position - 1 - places) % self.capacity if self.frames else places, 1.0
+
+    def _unpacked(self, packed: Tree) -> Tree:
+        rows = self.layout.unpack(packed)
+        if self.frames is None:
+            return rows
+        stacks = self.frames.stacks
+        return rows.replace(obs=stacks(rows.obs), next_obs=stacks(rows.next_obs))
 
     def _packed(self, places: jax.Array) -> Tree:
         rows = (x.at[places].get(mode="promise_in_bounds") for x in self.arrays)

@@ -49,7 +49,8 @@ def act_once(
         memory=running.memory,
         extras=dict(step.info),
     )
-    returns = running.returns + step.reward
+    score = step.reward if step.score is None else step.score + 0 * step.reward  # keeps a NaN
+    returns = running.returns + score
     carried = where_rows(~transition.done, (returns, running.lengths + 1, memory))
     return Running(step.obs, step.state, *carried), transition, returns
 

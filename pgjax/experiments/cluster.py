@@ -1,31 +1,33 @@
 """Training chunks on the workers of a Dask cluster."""
 
 import contextlib
-import functools
-import pickle
 import sys
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import psutil
 
-from pgjax.core import sources
 from pgjax.core.errors import InputError
+from pgjax.core.extras import imported
 from pgjax.core.files import Arrays
 from pgjax.core.memory import free_bytes
 from pgjax.experiments.jobs import Inputs, Job, train_leg
 from pgjax.experiments.manifest import describe_machine
-from pgjax.experiments.plan import Group, Plan
-from pgjax.training.program import Program, configured
-from pgjax.training.programs import program_for
+from pgjax.experiments.plan import Plan
+from pgjax.experiments.processes import Trainer, has_simulator
+from pgjax.experiments.shipments import Shipment
 
 if TYPE_CHECKING:
     from distributed import Client, Worker
 
 _PATIENCE_SECONDS = 5.0
+
+_children: dict[str, list[Trainer]] = {}
+"""On a worker, each running sweep's idle child processes."""
 
 
 class Cluster:
@@ -33,7 +35,8 @@ class Cluster:
 
     def __init__(self, plan: Plan, client: "Client", vectorize: bool | None) -> None:
         self._client, self._checked, self._is_waiting = client, time.monotonic(), False
-        self._recipes = {id(group): _recipe(group, plan) for group in plan.groups}
+        self._shipments = {id(group): Shipment.of(group, plan) for group in plan.groups}
+        self._sweep, self._has_children = uuid.uuid4().hex, False
         while not (threads := client.nthreads()):
             self.poll()
             time.sleep(0.1)
@@ -63,38 +66,17 @@ class Cluster:
         self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float
     ) -> Future[Arrays | None]:
         """Start training a job for about `seconds`. Dask repeats the leg if its worker dies."""
-        recipe = self._recipes[id(job.group)]
-        return self._executor.submit(_remote_leg, recipe, inputs, saved, seconds, self.vectorize)
+        leg = self._shipments[id(job.group)], inputs, saved, seconds, self.vectorize
+        if not has_simulator(job.group):
+            return self._executor.submit(_remote_leg, *leg)
+        self._has_children = True
+        return self._executor.submit(_leg_in_child, self._sweep, *leg)
 
     def stop(self) -> None:
         """Give up the legs in progress; their checkpoints are already stored."""
         self._executor.shutdown(wait=False)
-
-
-def _recipe(group: Group, plan: Plan) -> bytes:
-    """What a worker builds the program from. The user's modules go along, as it may lack them."""
-    import cloudpickle
-
-    program, setting = group.program, group.example
-    own = {
-        module
-        for name, module in list(sys.modules.items())
-        if getattr(module, "__file__", None) and name == module.__name__ != "__main__"
-        if sources.is_users_module(name) and name not in cloudpickle.list_registry_pickle_by_value()
-    }
-    identity = program.settings, jax.default_backend(), program.code, sources.package_digest()
-    try:
-        for module in own:
-            cloudpickle.register_pickle_by_value(module)
-        parts = cloudpickle.dumps((setting.algo, setting.env, plan.logging))
-    except (pickle.PicklingError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"{setting.algo.name} on {setting.env.name} cannot be sent to Dask's workers: {error}"
-        ) from error
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
-    return pickle.dumps((identity, parts))
+        if self._has_children:
+            self._client.run(_close_children, self._sweep, on_error="ignore")
 
 
 def _report(dask_worker: "Worker") -> dict[str, object]:
@@ -105,29 +87,29 @@ def _report(dask_worker: "Worker") -> dict[str, object]:
     return {"machine": describe_machine(), "memory": memory, "on_cpu": on_cpu}
 
 
-@functools.lru_cache(maxsize=64)
-def _remote_program(recipe: bytes) -> Program:
-    # Keyed by the bytes, since every unpickled copy of a function or environment is a new one.
-    (settings, backend, code, package), parts = pickle.loads(recipe)
-    if package != sources.package_digest():
-        raise InputError("a Dask worker has another pgjax than the client; install the same on all")
-    with configured(settings):
-        algo, env, logging = pickle.loads(parts)
-        program = program_for(algo, env, logging, retrace=True)
-        # Each backend has its own trace, and a callback's fingerprint is that of one process.
-        if backend == jax.default_backend() and not program.callbacks and program.code != code:
-            raise InputError(
-                "a Dask worker would run other code than the client; give it the same packages "
-                "and data files, and restart it"
-            )
-    return program
-
-
 def _remote_leg(
-    recipe: bytes, inputs: Inputs, saved: Arrays | None, seconds: float, vectorize: bool
+    shipment: Shipment, inputs: Inputs, saved: Arrays | None, seconds: float, vectorize: bool
 ) -> Arrays:
     device = jax.local_devices()[0]
-    return train_leg(_remote_program(recipe), inputs, saved, seconds, device, vectorize)
+    return train_leg(shipment.program(), inputs, saved, seconds, device, vectorize)
+
+
+def _leg_in_child(sweep: str, shipment: Shipment, *leg: Any) -> Arrays:
+    """A simulator would hold the worker's interpreter, and take the worker with it if it died."""
+    idle = _children.setdefault(sweep, [])
+    try:
+        child = idle.pop()
+    except IndexError:
+        child = Trainer(threads=1)
+    try:
+        return child.train(shipment, *leg, place=0, must_stop=lambda *_: sweep not in _children)
+    finally:
+        idle.append(child) if sweep in _children else child.close()
+
+
+def _close_children(sweep: str) -> None:
+    for child in _children.pop(sweep, []):
+        child.close()
 
 
 @contextlib.contextmanager
@@ -136,10 +118,7 @@ def connected(client: "Client | str | None") -> Iterator["Client | None"]:
     if not isinstance(client, str):
         yield client
         return
-    try:
-        import distributed
-    except ImportError as error:
-        raise InputError("a cluster needs the dask extra: pip install '.[dask]'") from error
+    distributed = imported("distributed", "dask", "a cluster")
     try:
         own = distributed.Client(client, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

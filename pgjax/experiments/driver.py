@@ -5,15 +5,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pgjax.core.errors import RunError
 from pgjax.core.files import Arrays
 from pgjax.experiments import jobs
-from pgjax.experiments.cluster import Cluster
-from pgjax.experiments.failures import RunError
-from pgjax.experiments.jobs import Job
+from pgjax.experiments.jobs import Job, Workers
 from pgjax.experiments.plan import Plan, Run
 from pgjax.experiments.progress import Show
 from pgjax.experiments.store import Store, chunk_name
-from pgjax.experiments.workers import Threads
 
 Callback = Callable[[dict[str, Any]], None]
 
@@ -22,7 +20,7 @@ _FAILURES_SHOWN = 5
 
 
 def remaining_jobs(
-    plan: Plan, runs: Sequence[Run], store: Store, workers: Threads | Cluster, repair: bool = True
+    plan: Plan, runs: Sequence[Run], store: Store, workers: Workers, repair: bool = True
 ) -> list[Job]:
     """The jobs for those of `runs` that are not stored yet, the half-done ones first."""
     verify = set(runs if repair else ())
@@ -65,7 +63,7 @@ class Driver:
         self,
         plan: Plan,
         store: Store,
-        workers: Threads | Cluster,
+        workers: Workers,
         checkpoint_seconds: float,
         callback: Callback | None,
     ) -> None:

@@ -2,17 +2,17 @@
 
 import dataclasses
 import math
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
 from pgjax._cpu.keys import seed_words
+from pgjax.core.errors import RunError
 from pgjax.core.files import Arrays
-from pgjax.experiments.failures import RunError
 from pgjax.experiments.plan import Group, Run
 from pgjax.storage.states import state_from_arrays, state_to_arrays
 from pgjax.training.chunk import Chunk, Log
@@ -61,6 +61,31 @@ class Inputs:
     marks: list[int]
 
 
+class Workers(Protocol):
+    """Where jobs are trained: threads, processes or a cluster."""
+
+    count: int
+    memory: int
+    """The bytes that each may use."""
+    vectorize: bool
+    machines: list[dict[str, object]]
+    """Those that take part besides this one."""
+
+    def expect(self, jobs: Sequence[Job]) -> None:
+        """Prepare for these jobs."""
+
+    def submit(
+        self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float
+    ) -> Future[Arrays | None]:
+        """Start training a job for about `seconds`. None comes back if it never began."""
+
+    def poll(self) -> None:
+        """Called a few times a second."""
+
+    def stop(self) -> None:
+        """End the legs in progress."""
+
+
 def chunk_width(program: Program, runs: int, workers: int, vectorize: bool, memory: int) -> int:
     """How many runs go in a chunk, so that the workers get equal shares and each share fits.
 
@@ -86,8 +111,7 @@ def train_leg(
     seconds: float,
     device: Any,
     vectorize: bool,
-    watched: Job | None = None,
-    stop: threading.Event | None = None,
+    must_stop: Callable[[Chunk], bool] = lambda chunk: False,
 ) -> Arrays:
     """Train on from `saved` until done, stopped or out of time; return what a checkpoint holds."""
     width = len(inputs.seeds)
@@ -100,12 +124,10 @@ def train_leg(
             words = seed_words(inputs.seeds, program.settings["keys"])
             chunk = chunk or Chunk.of(program, compiled.start(leaves, words))
             for _ in chunk.run(program, compiled, leaves, inputs.marks, np.zeros(width, np.int64)):
-                if watched is not None:
-                    watched.reached, watched.rows = chunk.reached, list(chunk.rows)
-                if time.monotonic() > deadline or (stop is not None and stop.is_set()):
+                if must_stop(chunk) or time.monotonic() > deadline:
                     break
         except (jax.errors.JaxRuntimeError, ValueError) as error:  # a callback's comes as either
-            raise RunError(str(error)) from error
+            raise RunError(str(error).strip()) from error
         return _pack(chunk, inputs.count)
 
 

@@ -20,12 +20,12 @@ from pgjax.experiments import migration
 from pgjax.experiments.cluster import Cluster, connected
 from pgjax.experiments.driver import Callback, Driver, remaining_jobs
 from pgjax.experiments.grid import Task
-from pgjax.experiments.jobs import Job
+from pgjax.experiments.jobs import Job, Workers
 from pgjax.experiments.plan import Group, Plan, Run
+from pgjax.experiments.processes import local_workers
 from pgjax.experiments.progress import progress_bar
 from pgjax.experiments.results import Results
 from pgjax.experiments.store import Store
-from pgjax.experiments.workers import Threads
 from pgjax.training.chunk import one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction
 
@@ -172,7 +172,9 @@ def sweep(
     store.merged(plan)
     _require_room_for_curves(plan)
     with connected(client) as client:
-        workers = Cluster(plan, client, vectorize) if client else Threads(plan, devices, vectorize)
+        workers: Workers = (
+            Cluster(plan, client, vectorize) if client else local_workers(plan, devices, vectorize)
+        )
         if dry_run:
             return _dry_run(plan, runs, store, workers)
         if store.is_temporary and not client:
@@ -282,7 +284,7 @@ def _shard(shard: str | tuple[int, int]) -> tuple[int, int]:
     return checks.whole(0, shards - 1)("the I of shard I/N", parts[0]), shards
 
 
-def _dry_run(plan: Plan, runs: Sequence[Run], store: Store, workers: Threads | Cluster) -> DryRun:
+def _dry_run(plan: Plan, runs: Sequence[Run], store: Store, workers: Workers) -> DryRun:
     pending = remaining_jobs(plan, runs, store, workers, repair=False)
     chunk_bytes = [job.width * job.group.program.bytes_per_run for job in pending]
     return DryRun(

@@ -14,9 +14,11 @@ from pgjax.core.files import Arrays
 from pgjax.core.memory import default_devices, free_bytes
 from pgjax.experiments.jobs import Inputs, Job, train_leg
 from pgjax.experiments.plan import Plan
+from pgjax.training.chunk import Chunk
 
 
-def _cores() -> int:
+def cores() -> int:
+    """The number that this process may run on."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
@@ -34,7 +36,7 @@ class Threads:
         self._can_share = False
         if on_cpu:
             fitting = self.memory // max(group.program.bytes_per_run for group in plan.groups)
-            self.count = max(1, min(max(self.count, _cores()), fitting))
+            self.count = max(1, min(max(self.count, cores()), fitting))
             self._can_share = fitting >= 2 * self.count and len(devices) == 1
             self.memory //= self.count
         self.machines: list[dict[str, object]] = []
@@ -43,7 +45,7 @@ class Threads:
             self._idle.put(devices[slot % len(devices)])
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(2 * self.count, thread_name_prefix="pgjax")
-        self._compilers = ThreadPoolExecutor(max(1, _cores() // 2), "pgjax-compile")
+        self._compilers = ThreadPoolExecutor(max(1, cores() // 2), "pgjax-compile")
         self._spare = threading.Semaphore(0)
         self._first = devices[0]
 
@@ -66,12 +68,16 @@ class Threads:
     ) -> Future[Arrays | None]:
         """Start training a job for about `seconds`."""
 
+        def must_stop(chunk: Chunk) -> bool:
+            job.reached, job.rows = chunk.reached, list(chunk.rows)
+            return self._stop.is_set()
+
         def leg() -> Arrays | None:
             with self._device() as device:
                 if self._stop.is_set():
                     return None
                 where = device, self.vectorize
-                return train_leg(job.group.program, inputs, saved, seconds, *where, job, self._stop)
+                return train_leg(job.group.program, inputs, saved, seconds, *where, must_stop)
 
         return self._pool.submit(leg)
 

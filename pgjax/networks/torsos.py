@@ -33,11 +33,15 @@ def _sizes(name: str, value: object) -> tuple[int, ...]:
     return tuple(checks.size(name, size) for size in sizes)
 
 
+def _size_or_sizes(name: str, value: object) -> int | tuple[int, ...]:
+    return _sizes(name, value) if isinstance(value, tuple | list) else checks.size(name, value)
+
+
 _FIELD_CHECKS: dict[str, checks.Check] = {
     "hidden": _sizes,
     "channels": _sizes,
-    "kernel_size": checks.size,
-    "stride": checks.size,
+    "kernel_size": _size_or_sizes,
+    "stride": _size_or_sizes,
     "activation": checks.one_of(*ACTIVATIONS, or_function=True),
     "layer_norm": checks.boolean,
     "weight_init": checks.one_of("lecun", "orthogonal"),
@@ -95,16 +99,22 @@ class CNN(_Stack):
     """The number of filters in each convolution."""
     hidden: Sequence[int] = (128,)
     """The dense layers' widths."""
-    kernel_size: int = 3
-    """The filters' side."""
-    stride: int = 1
-    """The distance between two places of a filter."""
+    kernel_size: int | Sequence[int] = 3
+    """The filters' side, in all convolutions or in each."""
+    stride: int | Sequence[int] = 1
+    """The distance between two places of a filter, in all convolutions or in each."""
     activation: str | Callable[[jax.Array], jax.Array] = "relu"
     """As for `MLP`."""
     layer_norm: bool = False
     """As for `MLP`."""
     weight_init: str = "lecun"
     """As for `MLP`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in "kernel_size", "stride":
+            if np.shape(getattr(self, name)) not in ((), (len(self.channels),)):
+                raise InputError(f"{name} must be one number, or one for each of {self.channels}")
 
     @nn.compact
     def __call__(self, x: Obs) -> jax.Array:
@@ -119,14 +129,25 @@ class CNN(_Stack):
     @nn.nowrap
     def _convolved(self, image: jax.Array) -> jax.Array:
         x = as_floats(image).reshape(*image.shape[:3], -1)
-        for width in self.channels:
-            if min(x.shape[1:3]) < self.kernel_size:
+        layers = np.broadcast_arrays(self.channels, self.kernel_size, self.stride)
+        for width, size, stride in np.transpose(layers).tolist():
+            if min(x.shape[1:3]) < size:
                 raise InputError(
                     f"images of shape {image.shape[1:]} are too small for this CNN's kernels"
                 )
             init = initializer(self.weight_init, None)
-            x = self._activate(Conv(width, self.kernel_size, self.stride, init)(x))
+            x = self._activate(Conv(width, size, stride, init)(x))
         return x
+
+
+@constructible
+class NatureCNN(CNN):
+    """The network of Mnih et al. 2015, for Atari's `[84, 84, 4]`."""
+
+    channels: Sequence[int] = (32, 64, 64)
+    hidden: Sequence[int] = (512,)
+    kernel_size: int | Sequence[int] = (8, 4, 3)
+    stride: int | Sequence[int] = (4, 2, 1)
 
 
 @constructible

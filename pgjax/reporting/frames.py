@@ -4,17 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from pgjax.analysis.plots import COLOURS
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
+from pgjax.core.trees import Tree
 
 Painter = Callable[[np.ndarray], Image.Image]
 """Takes an observation or, on a grid, the index of the agent's cell."""
 
-SIZE = 400
+SIZE, _MOST_BARS = 400, 200
 _BLUE, _RED, _GREEN, _, _ORANGE, _SKY, _BLACK = COLOURS
 _CELLS = {"#": "#444444", "G": _GREEN, "S": "#dddddd", "X": _RED, "H": _RED, "C": _RED}
 
@@ -80,7 +82,8 @@ def _mountain_car(obs: np.ndarray) -> Image.Image:
     return canvas.done()
 
 
-def _enlarged(pixels: np.ndarray) -> Image.Image:
+def enlarged(pixels: np.ndarray) -> Image.Image:
+    """The picture, with each pixel as a square."""
     zoom = max(1, SIZE // max(pixels.shape[:2]))
     return Image.fromarray(pixels.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1))
 
@@ -91,12 +94,23 @@ def _channels(obs: np.ndarray) -> Image.Image:
     palette = np.array([ImageColor.getrgb(c) for c in (*COLOURS[:-1], "#F0E442", "#ffffff")])
     shade = np.where(np.arange(active.shape[-1]) < len(palette), 1.0, 0.55)[:, None]
     colours = shade * np.resize(palette, (active.shape[-1], 3))
-    return _enlarged(np.where(active.any(-1, keepdims=True), colours[active.argmax(-1)], 20))
+    return enlarged(np.where(active.any(-1, keepdims=True), colours[active.argmax(-1)], 20))
+
+
+def _bars(obs: Tree) -> Image.Image:
+    """A bar for each number, of height x / (1 + |x|)."""
+    canvas, values = _Canvas(1.05), np.hstack([np.ravel(x) for x in jax.tree.leaves(obs)])
+    values = values[:_MOST_BARS].astype(float)
+    canvas.line([-1, 1], _BLACK, 1)
+    for place, value in zip(np.linspace(-1, 1, len(values) + 2)[1:], values, strict=False):
+        top = complex(place, value / (1 + abs(value)))
+        canvas.line([place, top], _BLUE, max(1, min(20, 200 // len(values))))
+    return canvas.done()
 
 
 def _grid(rows: Sequence[str]) -> Painter:
     board = np.array([[ImageColor.getrgb(_CELLS.get(c, "white")) for c in row] for row in rows])
-    background = _enlarged(board)
+    background = enlarged(board)
     zoom = background.width // len(rows[0])
 
     def paint(obs: np.ndarray) -> Image.Image:
@@ -130,8 +144,12 @@ def painter_for(env: Env) -> tuple[Painter, int]:
         return _grid(rows), 200
     if env.name == "FourRooms-misc" and getattr(env.spec.observation, "shape", ()) == (4,):
         return _four_rooms(np.asarray(inner.env_map)), 100
+    if getattr(env.spec.observation, "stacked", False):
+        return lambda obs: enlarged(obs[..., -1]).convert("RGB"), 60
     if len(getattr(env.spec.observation, "shape", ())) in (2, 3):
         return _channels, 80
+    if type(env).scene is not Env.scene:
+        return _bars, 50
     raise InputError(f"cannot draw {env.name}; watch draws classic control, images and gridworlds")
 
 

@@ -16,7 +16,7 @@ from pgjax.core.state import Running, TrainState
 from pgjax.core.trees import Tree
 from pgjax.envs.finite import FiniteMDP
 from pgjax.experience.rollout import act_once, begin
-from pgjax.reporting.frames import painter_for
+from pgjax.reporting.frames import enlarged, painter_for
 
 _MAX_FRAMES = 10_000
 _CAPTION_HEIGHT = 24
@@ -30,22 +30,25 @@ def _hides_cell(env: Env) -> bool:
 def _record(
     algo: Algorithm, state: TrainState, env: Env, key: Key, length: int, greedy: bool
 ) -> Tree:
-    met = algo.meets(state, env)
+    met = algo.meets(state, env).for_one_episode()
 
     def one_step(running: Running, keys: Key) -> Tree:
         actor = functools.partial(algo.decide, state, explore=False)
         later, step, returns = act_once(met, actor, running, keys[0], keys[1:], greedy)
-        return later, (
-            running.env_state.index if _hides_cell(env) else step.obs,
-            step.next_obs,
-            step.done,
-            returns,
-        )
+        view = running.env_state.index if _hides_cell(env) else step.obs
+        return later, (view, step.next_obs, step.action, scenes(later), step.done, returns)
+
+    def scenes(running: Running) -> Tree:
+        return jax.vmap(env.scene)(running.env_state)
 
     first, rest = jax.random.split(run_key(key, kind_of_key(state.key)))
     running = begin(met, first[None], algo.initial_memory(state, 1))
     steps = jax.lax.scan(one_step, running, jax.random.split(rest, (length, 2)))[1]
-    return jax.tree.map(lambda x: x[:, 0], steps)
+    return _row(scenes(running), 0), _row(steps, np.s_[:, 0])
+
+
+def _row(tree: Tree, index: object) -> Tree:
+    return jax.tree.map(lambda x: x[index], tree)
 
 
 def watch(
@@ -64,10 +67,15 @@ def watch(
     key = jax.random.key(0) if key is None else key
     with edits.current((algo, env)):
         recorded = _record(algo, state, env, key, length, greedy)
-    views, next_obs, done, returns = jax.device_get(recorded)
+    start, (views, next_obs, actions, scenes, done, returns) = jax.device_get(recorded)
     length = int(done.argmax()) + 1 if done.any() else length
     # The state after an ending is gone, so the last frame can only come from its observation.
-    views = [*views[:length], *([] if _hides_cell(env) else [next_obs[length - 1]])]
+    views = [_row(views, t) for t in range(length)]
+    views += [] if _hides_cell(env) else [_row(next_obs, length - 1)]
+    if start is not None:
+        episode = [start, *(_row(scenes, t) for t in range(length))]
+        if pictures := env.pictures(episode, actions[:length]):
+            views, paint = pictures, enlarged
 
     def frame(t: int, view: np.ndarray) -> Image.Image:
         image = ImageOps.expand(paint(view), (0, _CAPTION_HEIGHT, 0, 0), "white")

@@ -9,8 +9,8 @@ from pgjax.core.errors import lookup
 from pgjax.reporting.outputs import OutputFolder, rendered
 from pgjax.reproductions.kit import Outcome
 
-# These take hours on a CPU, so `all` leaves them out.
-BY_NAME_ONLY = ("minatar-ac-lambda", "minatar-pqn")
+# These take long on a CPU or need an extra, so `all` leaves them out.
+BY_NAME_ONLY = ("cleanrl-mujoco", "craftax", "minatar-ac-lambda", "minatar-pqn")
 
 
 def names() -> list[str]:

@@ -27,11 +27,7 @@ Stamp = dict[str, str | None]
 
 def fingerprints(algo: Algorithm, env: Env) -> Stamp:
     """The fingerprint of the user's code in each, or None where there is none."""
-    return {"algo": _fingerprint(algo), "env": _fingerprint(env)}
-
-
-def _fingerprint(tree: object) -> str | None:
-    return "".join(filter(None, map(edits.fingerprint, edits.statics(tree)))) or None
+    return {"algo": edits.code_of(algo), "env": edits.code_of(env)}
 
 
 def behaviour(algo: Algorithm, env: Env) -> str:

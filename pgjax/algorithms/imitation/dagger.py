@@ -121,7 +121,7 @@ class DAgger(pg.Algorithm[DAggerState], name="dagger"):
             params=params,
             opt_state=self.build_optimizer().init(params),
             normalizer=ops.Normalizer.empty(state.spec, self.normalize_observations),
-            labelled=experience.Replay.for_steps(state.spec, self.buffer_size),
+            labelled=experience.Replay.for_steps(state.spec, self.buffer_size, self.num_envs),
         )
 
     @pg.compiled_query

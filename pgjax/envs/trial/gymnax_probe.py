@@ -1,7 +1,7 @@
 """The probe for gymnax's interface."""
 
 import contextlib
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -22,6 +22,10 @@ class GymnaxProbe(Probe):
     """Sees observations and flags before the adapter converts them."""
 
     must_end = True
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.may_end_at_limit = env.time_limit_terminates or env.legacy is not None
 
     @property
     def parts(self) -> dict[str, Leaf]:
@@ -51,7 +55,9 @@ class GymnaxProbe(Probe):
         ]
         params = self.env.params
         # Only gymnax's own clock is sure to read the parameter.
-        if not all(map(objects.is_ours, filter(None, methods))) or not gymnax_params.fields(params):
+        if not all(
+            map(objects.is_ours, filter(None, methods))
+        ) or LIMIT not in gymnax_params.fields(params):
             return None
         lowered = gymnax_params.replaced(params, {LIMIT: 0 * getattr(params, LIMIT) + limit})
         is_leaf = len({jax.tree.structure(lowered), jax.tree.structure(params)}) == 1

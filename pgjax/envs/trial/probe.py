@@ -20,6 +20,9 @@ class Probe:
     must_end = False
     """Whether it has to end its episodes itself. Otherwise it may also be a task without end."""
 
+    may_end_at_limit = False
+    """Whether its time limit may be a termination."""
+
     def __init__(self, env: Any) -> None:
         self.env = env
 

@@ -98,10 +98,10 @@ def _play(probe: Probe, player: Player, steps: int, bounds: bool = False) -> int
             raise InputError(f"{probe.culprit('step')} ignores the time limit; {probe.limit_mend}")
         at_limit, row = short.age == _LOWERED_LIMIT, _LOWERED_LIMIT - 1
         ends_for_it = at_limit[row] & (usual.age[row] == _LOWERED_LIMIT) & ~usual.done[row]
-        if ends_for_it.any() and short.terminated[at_limit].all() and not env.time_limit_terminates:
+        if ends_for_it.any() and short.terminated[at_limit].all() and not probe.may_end_at_limit:
             raise InputError(
-                f"{probe.culprit('step')} folds the time limit into terminated, as in gymnax "
-                "0.0.x, so the limit would be learnt as a true ending; leave it out or, if it is "
-                "one, give make() time_limit_terminates=True"
+                f"{probe.culprit('step')} folds the time limit into terminated, so the limit "
+                "would be learnt as a true ending; leave it out or, if it is one, give make() "
+                "time_limit_terminates=True"
             )
     return episodes

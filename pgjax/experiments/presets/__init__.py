@@ -1,8 +1,8 @@
 """Settings for an algorithm on an environment: a stored table, or else a choice from the spaces.
 
-Each algorithm has a TOML file, with a table for each environment. Values are numbers or the text
-form of a setting. `steps` is the budget that they were written for, and `origin` says whether they
-were "tuned" here, are "published", or are "untuned".
+Each algorithm has a TOML file, with a table for each environment or family. Values are numbers or
+the text form of a setting. `steps` is the budget that they were written for, and `origin` says
+whether they were "tuned" here, are "published", or are "untuned".
 """
 
 import copy
@@ -110,6 +110,8 @@ def _original(name: str) -> Env:
 
 def _table(name: str, env: Env) -> dict[str, Any]:
     """The stored preset. An environment that only shares a built-in's name has none."""
+    if env.family or env.on_host:
+        return _read(_owner(name)).get(env.family or "", {})
     table = _read(_owner(name)).get(env.name)
     if table is None or not _is_ours(env):
         return {}

@@ -1,0 +1,17 @@
+"""Importing what only an extra installs."""
+
+import importlib
+from types import ModuleType
+
+from pgjax.core.errors import InputError
+
+
+def imported(module: str, extra: str, needer: str) -> ModuleType:
+    """The module, or else a refusal with the line that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{needer} needs the {extra} extra ({error}); in pgjax's folder, run "
+            f"pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Gymnasium's environments as pure functions. Only `adapter` and `sources` load JAX."""

@@ -1,0 +1,1 @@
+"""Suites written in JAX, each behind an extra."""
