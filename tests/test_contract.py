@@ -176,7 +176,7 @@ def program(algo, env):
         return state, algo.decide(state, running, False)[0].sample(key)
 
     closed = jax.make_jaxpr(run)(jax.random.key(0))
-    return digest(closed.replace(jaxpr=prune(closed.jaxpr, [True] * len(closed.out_avals))[0]))
+    return digest(closed.replace(jaxpr=prune(closed, [True] * len(closed.out_avals))[0]))
 
 
 @every_class
@@ -252,7 +252,7 @@ def check_keys(algo, env):
     # A fused call hides its keys from the checker, and the plain forms draw the same numbers.
     with plain(True):
         traced = jax.make_jaxpr(two_steps)(jax.random.key(0))
-    check_key_reuse_jaxpr(traced.jaxpr)
+    check_key_reuse_jaxpr(traced)
 
 
 @every_algorithm

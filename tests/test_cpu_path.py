@@ -197,7 +197,7 @@ def test_a_product_that_is_written_out_equals_numpys(seed):
         subscripts, *shapes = contraction(rng, 5, 14)
         operands = [np.float32(rng.normal(size=shape)) for shape in shapes]
         traced = jax.make_jaxpr(lambda *x, s=subscripts: jnp.einsum(s, *x))(*operands)
-        if (steady := with_steady_products(traced)).jaxpr is not traced.jaxpr:
+        if (steady := with_steady_products(traced)) is not traced:
             break
     (found,) = jax.jit(jax.extend.core.jaxpr_as_fun(steady))(*operands)
     np.testing.assert_allclose(found, np.einsum(subscripts, *operands), atol=1e-4)

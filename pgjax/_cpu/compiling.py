@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import Jaxpr
 
 from pgjax._cpu import jaxprs
 from pgjax._cpu.kernels import as_one_kernel
@@ -30,13 +30,13 @@ _SHARED_AMONG_THREADS = 2**16
 TRACING = threading.RLock()
 
 
-def with_steady_products(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """The closed jaxpr, with matrix products whose rounding ignores the number of cores.
+def with_steady_products(jaxpr: Jaxpr) -> Jaxpr:
+    """The jaxpr, with matrix products whose rounding ignores the number of cores.
 
     XLA gives xᵀy, which every weight's gradient is, to a routine that splits the sum among its
     threads. With xᵀ written out, the product goes to one that does not.
     """
-    return closed.replace(jaxpr=jaxprs.replaced(closed.jaxpr, _written_out))
+    return jaxprs.replaced(jaxpr, _written_out)
 
 
 def _written_out(equation: Any) -> Callable[..., jax.Array] | None:

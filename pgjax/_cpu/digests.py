@@ -17,11 +17,11 @@ _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
 def digest(*programs: object) -> str:
-    """A hash of the operations, constants and Python callbacks of these closed jaxprs."""
+    """A hash of the operations, constants and Python callbacks of these jaxprs."""
     return _hash(_Hasher().param(programs))
 
 
-def callbacks(jaxpr: core.Jaxpr | core.ClosedJaxpr) -> list[object]:
+def callbacks(jaxpr: core.Jaxpr) -> list[object]:
     """The Python functions whose results the program uses."""
     return [e.params["callback"] for e in equations(jaxpr) if e.outvars and "callback" in e.params]
 
@@ -41,11 +41,11 @@ class _Hasher:
         self._known: dict[int, str] = {}
 
     def param(self, value: object) -> str:
-        if isinstance(value, core.ClosedJaxpr):
-            return self.param(value.jaxpr) + "".join(map(_constant, value.consts))
         if isinstance(value, core.Jaxpr):
             if id(value) not in self._known:
-                self._known[id(value)] = _hash(self._text(value))
+                self._known[id(value)] = _hash(self._text(value)) + "".join(
+                    map(_constant, value.consts)
+                )
             return self._known[id(value)]
         if isinstance(value, tuple | list):
             return f"({','.join(map(self.param, value))})"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.extend import core
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters import partial_eval
 
 from pgjax.core.memory import tree_bytes
@@ -20,7 +20,7 @@ U = TypeVar("U")
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 
 
-def equations(jaxpr: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
+def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     """Every equation, those inside loops, branches and calls included."""
     for equation in jaxpr.eqns:
         yield equation
@@ -36,8 +36,6 @@ def replaced(
     def inside(param: object) -> object:
         if isinstance(param, Jaxpr):
             return replaced(param, substitute)
-        if isinstance(param, ClosedJaxpr):
-            return param.replace(jaxpr=inside(param.jaxpr))
         return tuple(map(inside, param)) if type(param) is tuple else param
 
     def swapped(equation: JaxprEqn) -> JaxprEqn:
@@ -59,7 +57,7 @@ def through_stops(function: Callable[..., T]) -> Callable[..., T]:
 
     def unstopped(*args: object) -> T:
         closed, shapes = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
-        outputs = jax.core.eval_jaxpr(replaced(closed.jaxpr, substitute), closed.consts)
+        outputs = as_function(replaced(closed, substitute))()
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     wrapped = jax.custom_jvp(function)
@@ -80,9 +78,8 @@ def largest_value_bytes(jaxpr: Jaxpr) -> int:
     return max((tree_bytes(value) for value in values if hasattr(value, "shape")), default=0)
 
 
-def inputs_read(jaxpr: Jaxpr | ClosedJaxpr, wanted: Sequence[bool]) -> list[bool]:
+def inputs_read(jaxpr: Jaxpr, wanted: Sequence[bool]) -> list[bool]:
     """Which inputs can change the wanted outputs. Unlike `prune`, it sees into while loops."""
-    jaxpr = jaxpr.jaxpr if isinstance(jaxpr, ClosedJaxpr) else jaxpr
     live = set(map(id, itertools.compress(jaxpr.outvars, wanted)))
     for equation in reversed(jaxpr.eqns):
         outputs = [id(var) in live for var in equation.outvars]
@@ -105,16 +102,12 @@ def _read_by(equation: JaxprEqn, wanted: list[bool]) -> list[bool]:
         wanted = list(np.logical_or(wanted, tested[first:]))
         body = _read_by_loop(params["body_jaxpr"], wanted, params["body_nconsts"], len(wanted))
         return tested[:first] + body
-    if name == "scan" and "ft_in" in params:  # jax 0.11
-        return _read_by_loop(inner[0], wanted, *map(len, params["ft_in"].unpack()[:2]))
     if name == "scan":
-        return _read_by_loop(inner[0], wanted, params["num_consts"], params["num_carry"])
+        return _read_by_loop(inner[0], wanted, *map(len, params["ft_in"].unpack()[:2]))
     return [True] * len(equation.invars)
 
 
-def _read_by_loop(
-    body: Jaxpr | ClosedJaxpr, wanted: list[bool], first: int, carried: int
-) -> list[bool]:
+def _read_by_loop(body: Jaxpr, wanted: list[bool], first: int, carried: int) -> list[bool]:
     """What the body reads of its carry is wanted of the pass before, until nothing more is."""
     while True:
         read = inputs_read(body, wanted)
@@ -129,31 +122,27 @@ def prune(jaxpr: Jaxpr, wanted: list[bool]) -> tuple[Jaxpr, list[bool]]:
     return partial_eval.dce_jaxpr(jaxpr, wanted)
 
 
-def as_function(jaxpr: Jaxpr | ClosedJaxpr) -> Callable[..., list[jax.Array]]:
-    """A jaxpr, closed or without constants, as a function of its flat inputs."""
-    if isinstance(jaxpr, ClosedJaxpr):
-        return core.jaxpr_as_fun(jaxpr)
-    return functools.partial(jax.core.eval_jaxpr, jaxpr, ())
+def as_function(jaxpr: Jaxpr) -> Callable[..., list[jax.Array]]:
+    """A jaxpr as a function of its flat inputs."""
+    return functools.partial(jax.core.eval_jaxpr, jaxpr, jaxpr.consts)
 
 
 def without_closure(
     function: Callable[[T], U], example: T
 ) -> tuple[Callable[..., U], list[jax.Array]]:
     """`function` as `f(constants, argument)`, and the values that it closed over."""
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(example)
-    jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(example)
+    structure = jax.tree.structure(shapes)
 
     def explicit(constants: Sequence[jax.Array], argument: T) -> U:
         outputs = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(argument))
         return jax.tree.unflatten(structure, outputs)
 
-    return explicit, list(closed.consts)
+    return explicit, list(jaxpr.consts)
 
 
-def with_explicit_inputs(closed: ClosedJaxpr) -> tuple[Jaxpr, list[jax.Array]]:
+def with_explicit_inputs(closed: Jaxpr) -> tuple[Jaxpr, list[jax.Array]]:
     """A traced function of no arguments, as a program of the values that it really reads."""
-    jaxpr = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, closed.jaxpr))(
-        closed.consts
-    ).jaxpr
+    jaxpr = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, closed))(closed.consts)
     jaxpr, read = prune(jaxpr, [True] * len(jaxpr.outvars))
     return jaxpr, [value for value, used in zip(closed.consts, read, strict=True) if used]

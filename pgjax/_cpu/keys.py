@@ -17,7 +17,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import Jaxpr
 from jax.extend.random import define_prng_impl
 
 from pgjax.core.errors import lookup
@@ -145,7 +145,7 @@ def seed_words(seeds: np.ndarray, kind: str) -> np.ndarray:
     return words.T
 
 
-def generator_trace() -> ClosedJaxpr:
+def generator_trace() -> Jaxpr:
     """The generator as a jaxpr. In a program's own trace it is only a name."""
 
     def uses(words: jax.Array) -> tuple[jax.Array, ...]:

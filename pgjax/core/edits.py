@@ -64,7 +64,7 @@ def fingerprint(
 
 def code_of(tree: object) -> str | None:
     """The fingerprint of the user's code in a pytree, or None if it has none."""
-    others = (x for x in jax.tree.leaves(tree) if not isinstance(x, jax.typing.ArrayLike))
+    others = (x for x in jax.tree.leaves(tree) if not isinstance(x, jax.typing.ArrayLike))  # type: ignore[arg-type]
     return "".join(filter(None, map(fingerprint, (*statics(tree), *others)))) or None
 
 

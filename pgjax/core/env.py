@@ -83,7 +83,7 @@ class Env(Config):
         return None
 
     def pictures(self, scenes: list[Tree], actions: np.ndarray) -> list[np.ndarray]:
-        """An episode's scenes as `[height, width, 3]` bytes. `actions` led from each to the next."""
+        """An episode's scenes, which `actions` led through, as `[height, width, 3]` bytes."""
         return scenes
 
     def after_steps(self, steps: jax.Array) -> Self:

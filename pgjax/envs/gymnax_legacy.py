@@ -101,7 +101,7 @@ def _folds_limit(env: Any, key: Key, state: Tree, action: Tree, params: Any) -> 
     def program(limit: int) -> str:
         fixed = gymnax_params.replaced(params, {LIMIT: limit})
         traced = jax.make_jaxpr(lambda *x: env.step_env(*x, fixed)[3])(key, state, action)
-        return str(prune(traced.jaxpr, [True])[0])
+        return str(prune(traced, [True])[0])
 
     return program(101) != program(102)
 
@@ -133,7 +133,7 @@ def _old_class(kind: type) -> type:
 
 def _as_it_was(env: Any) -> Any:
     """A copy in which `super().step` and a wrapped environment's `step` return five values."""
-    return objects.copied(env, lambda layer: _old_class(type(layer)))
+    return objects.copied(env, lambda layer: _old_class(type(layer)))  # type: ignore[arg-type]
 
 
 def _chosen(condition: jax.Array, one: Tree, other: Tree) -> Tree:

@@ -44,7 +44,8 @@ def _program(shipment: Shipment) -> Program:
     if shipment.package != sources.package_digest():
         raise InputError("a worker has another pgjax than the sweep; install the same on all")
     with configured(dict(shipment.settings)):
-        program = program_for(*shipment.parts.opened(), retrace=True)
+        algo, env, logging = shipment.parts.opened()
+        program = program_for(algo, env, logging, retrace=True)
         # Each backend has its own trace, and a callback's fingerprint is that of one process.
         is_comparable = shipment.backend == jax.default_backend() and not program.callbacks
         if is_comparable and program.code != dict(shipment.code):

@@ -118,13 +118,13 @@ class Program:
     @functools.cached_property
     def is_small(self) -> bool:
         """Whether training compiles to a single CPU kernel."""
-        return self._for_cpu and fits_one_kernel(self._traces.advance.jaxpr)
+        return self._for_cpu and fits_one_kernel(self._traces.advance)
 
     @functools.cached_property
     def bytes_per_run(self) -> int:
         """An estimate: the state, a copy being saved, and a few of the largest intermediates."""
         state = tree_bytes(self.state)
-        largest = max(jaxprs.largest_value_bytes(trace.jaxpr) for trace in self._traces)
+        largest = max(jaxprs.largest_value_bytes(trace) for trace in self._traces)
         in_state = max(map(tree_bytes, jax.tree.leaves(self.state)))
         return 2 * state + (6 * largest if largest > in_state else largest)
 
@@ -151,11 +151,7 @@ class Program:
     @functools.cached_property
     def outcome(self) -> str:
         """Equal for programs that train and score alike, given equal values of the leaves read."""
-        pruned = []
-        for trace, wanted in self._outcomes:
-            jaxpr, _ = jaxprs.prune(trace.jaxpr, wanted)
-            pruned.append(trace.replace(jaxpr=jaxpr))
-        return digests.digest(*pruned)
+        return digests.digest(*(jaxprs.prune(*outcome)[0] for outcome in self._outcomes))
 
     @functools.cached_property
     def code(self) -> dict[str, str]:
@@ -170,7 +166,7 @@ class Program:
     @functools.cached_property
     def callbacks(self) -> list[object]:
         """The Python functions that it calls as it runs."""
-        return [found for trace in self._traces for found in digests.callbacks(trace.jaxpr)]
+        return [found for trace in self._traces for found in digests.callbacks(trace)]
 
     def compiled(self, width: int, device: Any, vectorize: bool) -> Compiled:
         """The stages for `width` runs, which go through `vmap` or else one after another."""
@@ -191,7 +187,7 @@ class Program:
                 trace: Any = self._traces[stage]
                 form: Any = "cpu" if self._for_cpu and device.platform == "cpu" else "plain"
                 with configured(self.settings):
-                    if form == "cpu" and not vectorize and fits_one_kernel(trace.jaxpr):
+                    if form == "cpu" and not vectorize and fits_one_kernel(trace):
                         form = "kernel"
                     elif form == "cpu":
                         trace = with_steady_products(trace)

@@ -25,7 +25,8 @@ def preprocessed(spec: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env[Any,
     if not isinstance(skipped, int) or skipped < 1:
         raise ValueError(f"frameskip must be a whole number from 1, not {skipped!r}")
     is_screen = chosen["obs_type"] == "grayscale"
-    env = gymnasium.make(spec, -1, **chosen | ({"frameskip": 1} if is_screen else {}))
+    chosen["frameskip"] = 1 if is_screen else skipped
+    env = gymnasium.make(spec, -1, **chosen)
     if is_screen:
         env = wrappers.AtariPreprocessing(env, noop_max=noops, frame_skip=skipped)
         env = wrappers.FrameStackObservation(env, _STACKED)

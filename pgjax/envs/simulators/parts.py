@@ -60,7 +60,7 @@ def parts_of(space: spaces.Space[Any], path: Path = ()) -> Iterator[Part]:
     if isinstance(space, spaces.Box):
         kind, bounds = "box", (space.low, space.high)
     elif isinstance(space, spaces.Discrete):
-        kind, bounds = "discrete", (space.start, space.start + space.n - 1)
+        kind, bounds = "discrete", (int(space.start), int(space.start) + int(space.n) - 1)
     elif isinstance(space, spaces.MultiDiscrete):
         kind, bounds = "discrete", (space.start, space.start + space.nvec - 1)
     elif isinstance(space, spaces.MultiBinary):

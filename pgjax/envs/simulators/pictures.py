@@ -1,4 +1,4 @@
-"""An episode played again by a simulator that renders. A renderer may crash, so it has a process."""
+"""An episode played again with rendering, in a process of its own as a renderer may crash."""
 
 import contextlib
 import warnings

@@ -111,7 +111,8 @@ _lock = threading.RLock()
 
 
 def _pool(source: Source, batch: int) -> Pool:
-    pool = _pools[source.key] = _pools.pop(source.key, None) or Pool(source)
+    pool = _pools.pop(source.key) if source.key in _pools else Pool(source)
+    _pools[source.key] = pool  # the last used is closed last
     if len(_pools) > _MOST_POOLS:
         _pools.pop(next(iter(_pools))).close()
     pool.expect(batch)

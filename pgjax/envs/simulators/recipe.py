@@ -86,7 +86,7 @@ def _loaded(spec: EnvSpec) -> EnvSpec:
 def with_creator(spec: EnvSpec) -> EnvSpec:
     """A copy of the spec whose entry point is imported."""
     entry = spec.entry_point
-    creator = load_env_creator(entry) if isinstance(entry, str) else entry
+    creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
     return dataclasses.replace(spec, entry_point=creator)
 
 

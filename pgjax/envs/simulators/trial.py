@@ -30,7 +30,7 @@ UNKNOWN_LIMIT = 2**30
 _BRIEF, _THOROUGH = (32, 1), (1000, 8)
 _MOST_EPISODES, _SHORT_EPISODE = 32, 16
 _SEARCHED_EPISODES, _SEARCH_SECONDS = 200, 10
-_LEARNING_WRAPPERS = {
+_LEARNING_WRAPPERS: dict[type[Any], str] = {
     wrappers.NormalizeObservation: "normalize_observations",
     wrappers.NormalizeReward: "normalize_rewards",
 }

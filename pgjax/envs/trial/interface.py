@@ -5,7 +5,7 @@ import hashlib
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import Jaxpr
 
 from pgjax._cpu import digests, jaxprs
 from pgjax._cpu.keys import FAST
@@ -62,7 +62,7 @@ def _checked_spec(probe: Probe) -> Spec:
     return spec
 
 
-def _traces(probe: Probe, key: np.ndarray, action: np.ndarray) -> tuple[ClosedJaxpr, ClosedJaxpr]:
+def _traces(probe: Probe, key: np.ndarray, action: np.ndarray) -> tuple[Jaxpr, Jaxpr]:
     def reset(env: Env, key: jax.Array) -> Tree:
         return type(probe)(env).reset(jax.random.wrap_key_data(key, impl=FAST))
 
@@ -101,13 +101,13 @@ def require_alike(first: dict[str, Tree], later: dict[str, Tree], reset: str, st
                 )
 
 
-def _calls_host(program: ClosedJaxpr) -> bool:
+def _calls_host(program: Jaxpr) -> bool:
     """Whether running the traced program would run Python code, such as a simulator or a print."""
-    names = (equation.primitive.name for equation in jaxprs.equations(program.jaxpr))
+    names = (equation.primitive.name for equation in jaxprs.equations(program))
     return any("callback" in name or name.startswith("debug") for name in names)
 
 
-def fingerprint(program: ClosedJaxpr) -> str | None:
+def fingerprint(program: Jaxpr) -> str | None:
     """Equal for two traces that compute the same; None if the trace does not show everything."""
     return None if _calls_host(program) or is_traced(program.consts) else digests.digest(program)
 
