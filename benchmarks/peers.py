@@ -21,7 +21,8 @@ _SHARED = ("jax", "jaxlib", "flax", "optax")
 _REJAX_LAYERS = (64, 64)
 
 
-def _install(name: str, requirements: list[str]) -> Path:
+def install(name: str, requirements: list[str]) -> Path:
+    """The Python of an environment that has these packages."""
     folder = HERE / f".venv-{name}"
     python, receipt = folder / "bin" / "python", folder / "installed.txt"
     if not receipt.exists() or receipt.read_text().split() != requirements:
@@ -38,7 +39,7 @@ def rejax_python() -> Path:
         for package in metadata.distributions()
         if package.name in _SHARED or package.name.startswith(("jax-", "jax_", "nvidia", "libtpu"))
     }
-    return _install("rejax", ["rejax==0.1.3", "gymnax==0.0.9", *sorted(same)])
+    return install("rejax", ["rejax==0.1.3", "gymnax==0.0.9", *sorted(same)])
 
 
 def _measure(script: str, name: str, python: Any = sys.executable) -> dict[str, Any]:
@@ -88,7 +89,7 @@ def beside_rejax(names: Sequence[str], repeats: int) -> dict[str, float]:
 
 
 def beside_sb3(repeats: int) -> None:
-    python = _install("sb3", ["stable-baselines3>=2.7,<3"])
+    python = install("sb3", ["stable-baselines3>=2.7,<3"])
     _compare(("ppo-1", "dqn-1"), "SB3", "run_sb3.py", python, repeats)
 
 

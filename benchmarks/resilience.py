@@ -1,5 +1,9 @@
-"""What storing survives and costs: `python benchmarks/resilience.py kills | scale | saving`."""
+"""What storing survives and costs: `python benchmarks/resilience.py CHECK`.
 
+The checks are kills, mujoco-kills, leaks, scale and saving.
+"""
+
+import itertools
 import json
 import random
 import subprocess
@@ -11,6 +15,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import psutil
 from common import header, in_new_process, peak_megabytes, row, timed
 from workloads import WORKLOADS
 
@@ -18,7 +23,7 @@ import pgjax as pg
 from pgjax.experiments.store import Store
 from pgjax.storage.states import state_to_arrays
 
-KILLS, PAIRS = 20, 15
+PAIRS = 15
 EXPERIMENT = """
 envs = ["CartPole-v1"]
 seeds = 3
@@ -26,11 +31,19 @@ evaluations = 3
 algorithms.ppo = { preset = false, steps = "4M", normalize_observations = true }
 algorithms.dqn = { preset = false, steps = "2M", normalize_rewards = true }
 """
+ON_MUJOCO = """
+envs = ["Hopper-v4"]
+seeds = 3
+evaluations = 3
+episodes = 2
+algorithms.ppo = { steps = "200k" }
+algorithms.sac = { preset = false, steps = "20k" }
+"""
 
 
-def kills(folder: Path) -> None:
+def kills(folder: Path, experiment: str = EXPERIMENT, count: int = 20) -> None:
     """Kill a sweep with SIGKILL at random moments, and compare its end with an undisturbed one."""
-    (folder / "experiment.toml").write_text(EXPERIMENT)
+    (folder / "experiment.toml").write_text(experiment)
     command = [sys.executable, "-m", "pgjax", "sweep", folder / "experiment.toml", "--out"]
     subprocess.run([*command, folder / "calm"], check=True, stdout=subprocess.DEVNULL)
     command += [folder / "killed", "--checkpoint-seconds", "0.1"]
@@ -39,7 +52,7 @@ def kills(folder: Path) -> None:
     def last_write() -> int:
         return checkpoints.stat().st_mtime_ns if any(checkpoints.glob("*.npz")) else 0
 
-    for kill in range(KILLS):
+    for kill in range(count):
         before, process = last_write(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
         # One kill in four falls while the program starts, and the others while it trains.
         while kill % 4 and last_write() == before and process.poll() is None:
@@ -56,7 +69,22 @@ def kills(folder: Path) -> None:
     for setting, seed in calm.scores()[["setting", "seed"]].itertuples(index=False):
         states = (state_to_arrays(x.agent(seed, setting=setting)[1]) for x in (calm, killed))
         np.testing.assert_equal(*states)
-    print(f"{KILLS} kills, {mid_run} with runs half done: curves and states are equal bit for bit")
+    print(f"{count} kills, {mid_run} with runs half done: curves and states are equal bit for bit")
+
+
+def leaks(folder: Path) -> None:
+    """The memory and the open files of a sweep's processes, over 200 runs on a simulator."""
+    me, finished = psutil.Process(), itertools.count(1)
+
+    def look(_: object) -> None:
+        if (count := next(finished)) in (20, 50, 100, 150, 195):
+            family = [me, *me.children(recursive=True)]
+            megabytes = sum(x.memory_info().rss for x in family) / 2**20
+            row(count, len(family), f"{megabytes:.0f}", sum(x.num_fds() for x in family))
+
+    header("Runs", "Processes", "MB", "Open files")
+    options = {"evaluations": 1, "episodes": 4, "progress": False}
+    pg.sweep(pg.PPO(), "Hopper-v4", 2048, 200, out=folder, callback=look, **options)
 
 
 def _many_runs(folder: Path, algorithm: str, runs: int) -> None:
@@ -102,7 +130,8 @@ def saving(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    checks = {"kills": kills, "scale": scale, "saving": saving}
+    checks = {"kills": kills, "scale": scale, "saving": saving, "leaks": leaks}
+    checks["mujoco-kills"] = lambda folder: kills(folder, ON_MUJOCO, 10)
     if sys.argv[1:2] == ["_many_runs"]:
         _many_runs(Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]))
     elif sys.argv[1:2] and sys.argv[1] in checks:

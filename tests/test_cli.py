@@ -8,7 +8,7 @@ import sys
 import jax
 import pytest
 from PIL import Image
-from toys import taught
+from toys import IN_EXTRAS, taught
 
 import pgjax as pg
 from pgjax.algorithms import registry
@@ -129,7 +129,7 @@ def test_a_preset_anneals_over_the_budget_that_is_asked_for(tmp_path, monkeypatc
 
 def test_every_preset_builds_and_suits_its_environment():
     for name in pg.algorithm_names():
-        for env in set(tables(name)) - set(TASKS):  # those need the playground extra
+        for env in set(tables(name)) - {*TASKS, *IN_EXTRAS}:  # those need an extra
             assert pg.make(env).name == env and pg.preset(name, env).name == name
             taught(pg.preset(name, env), pg.make(env)).check_env(pg.make(env))
 

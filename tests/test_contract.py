@@ -17,6 +17,8 @@ from pgjax._cpu.jaxprs import prune
 from pgjax._cpu.kernels import plain
 from pgjax.experience import rollout
 
+pytestmark = pytest.mark.exhaustive
+
 STEPS = 2000
 every_algorithm = pytest.mark.parametrize(
     "name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in pg.algorithm_names()]
@@ -175,8 +177,8 @@ def program(algo, env):
         running = rollout.begin(env, key[None], algo.initial_memory(state, 1))
         return state, algo.decide(state, running, False)[0].sample(key)
 
-    closed = jax.make_jaxpr(run)(jax.random.key(0))
-    return digest(closed.replace(jaxpr=prune(closed, [True] * len(closed.out_avals))[0]))
+    traced = jax.make_jaxpr(run)(jax.random.key(0))
+    return digest(prune(traced, [True] * len(traced.outvars))[0])
 
 
 @every_class

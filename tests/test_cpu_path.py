@@ -138,6 +138,7 @@ def both_ways(function):
 
 
 @pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.exhaustive
 def test_a_generated_environment(seed):
     rng = np.random.default_rng(seed)
     env = Generated(operation(rng))

@@ -162,7 +162,8 @@ def test_a_users_environment_with_dictionaries_and_poisson_draws():
         ("CartPole-v1", {"original_protocol": True}, "only to the MinAtar"),
         ("Acrobot-v1", {"link_length_2": 2}, "never reads link_length_2"),
         ("Reacher-misc", {"num_joints": 3}, "only with num_joints=2"),
-        (purerl.GymnaxWrapper, {}, "cannot make an environment"),
+        (purerl.GymnaxWrapper, {}, "as it was built, raised TypeError"),
+        (3, {}, "cannot make an environment"),
         (gymnax.wrappers.LegacyStepAPIWrapper(Toy()), {}, "must return"),
     ],
 )

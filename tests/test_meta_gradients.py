@@ -61,6 +61,7 @@ def by_train(algo, env):
         ("sac", by_step),
     ],
 )
+@pytest.mark.exhaustive
 def test_the_meta_gradient_of_gamma_matches_finite_differences(name, learn):
     algo, env = ALGORITHMS[name]
 

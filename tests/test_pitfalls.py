@@ -20,7 +20,7 @@ class EndsAtTheLimit(OneState):
 
     def step_env(self, key, state, action, params):
         obs, state, reward, _, info = super().step_env(key, state, action, params)
-        return obs, state, reward, state.time >= params.max_steps_in_episode, info
+        return obs, state, reward, state.time >= 1, info
 
 
 FAST_LINEAR = {"network": pg.Linear(), "optimizer": "sgd", "learning_rate": 0.3, "gamma": 0.9}

@@ -53,7 +53,7 @@ def test_a_run_left_over_shares_the_cores_with_the_first_ones(monkeypatch):
         together.wait()
         return train_leg(*arguments)
 
-    monkeypatch.setattr(workers, "_cores", lambda: 2)
+    monkeypatch.setattr(workers, "cores", lambda: 2)
     monkeypatch.setattr(workers, "train_leg", waiting)
     results = pg.sweep("lstd", "random-walk", 100, 3, evaluations=0)
     assert len(results.scores()) == 3
@@ -76,6 +76,7 @@ assert "stablehlo.convolution" in text
 """
 
 
+@pytest.mark.exhaustive
 def test_every_algorithm_lowers_for_cuda_in_its_accelerator_forms():
     # In a process of its own, since traces that pretend to be for a GPU would stay in the caches.
     subprocess.run([sys.executable, "-c", LOWER_FOR_CUDA], cwd=Path(__file__).parent, check=True)

@@ -38,6 +38,7 @@ def test_the_tasks_are_the_suites_and_survive_as_text():
 
 
 @needs_extra
+@pytest.mark.exhaustive
 def test_episodes_end_rightly_start_afresh_and_follow_mujoco():
     import mujoco
     from mujoco_playground import dm_control_suite

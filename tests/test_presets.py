@@ -3,7 +3,7 @@
 import gymnax
 import pytest
 from gymnax.wrappers.purerl import FlattenObservationWrapper
-from toys import Toy, suits
+from toys import IN_EXTRAS, Toy, suits
 
 import pgjax as pg
 from pgjax.core.schedules import Schedule
@@ -11,7 +11,6 @@ from pgjax.envs.playground import TASKS
 from pgjax.experiments.presets import provenance, tables
 
 CARTPOLE = pg.make("CartPole-v1")
-IN_EXTRAS = "MuJoCo/*", "Atari/*", "Craftax/*", "LunarLander-v3"
 
 
 def schedules(algo):
@@ -30,6 +29,17 @@ def test_every_schedule_keeps_its_share_of_the_budget():
             own, longer = (schedules(pg.preset(name, env, x)) for x in (None, 3 * steps))
             assert [3 * x.steps for x in own] == pytest.approx([x.steps for x in longer])
     assert pg.preset("pqn", "Breakout-MinAtar", "500k").epsilon(50_000) == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("table", IN_EXTRAS)
+def test_a_family_has_its_presets(table):
+    task, module = IN_EXTRAS[table]
+    pytest.importorskip(module)
+    env = pg.make(task)
+    for name in (x for x in pg.algorithm_names() if table in tables(x)):
+        algo, stored = pg.preset(name, env), tables(name)[table]
+        assert suits(algo, env) and pg.preset_steps(name, env) == stored["steps"]
+        assert provenance(algo, env) == stored["origin"]
 
 
 def test_waits_do_not_swallow_a_short_budget():

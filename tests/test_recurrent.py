@@ -133,7 +133,7 @@ def test_it_solves_a_memory_task_and_fails_without_its_memory(cell):
     assert abs(pg.evaluate(Forgetful(**algo.fields()), state, env, KEY).mean()) < 0.3
     # The task has no picture, so this is the half of `watch` that plays.
     for key in jax.random.split(KEY, 8):
-        *_, done, returns = _record(algo, state, env, key, 8, True)
+        *_, done, returns = _record(algo, state, env, key, 8, True)[1]
         assert returns[done.argmax()] == 1
 
 

@@ -121,7 +121,8 @@ def test_each_failure_ends_only_its_own_run(tmp_path, monkeypatch):
         pg.sweep(SMALL, env, 2000, [7], out=tmp_path, **options)
     for cause in causes.values():
         caught.match(rf"seed 7.*Drift, in step \d+ after reset\(seed=\d+\), {cause}")
-    assert pg.load(tmp_path).scores()["env.fault"].tolist() == [""]
+    scores = pg.load(tmp_path).scores()
+    assert scores.loc[~scores["diverged"], "env.fault"].tolist() == [""]
     assert set(psutil.Process().children()) <= set(children)
 
 

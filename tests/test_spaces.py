@@ -81,6 +81,7 @@ UNSUITED = {"sac", "td3", "exact-pg", "exact-npg", "maxent-irl"}
 
 
 @pytest.mark.parametrize("name", sorted(CLASSES.values()))
+@pytest.mark.exhaustive
 def test_every_algorithm_keeps_to_a_mask_over_several_choices(name):
     env = Ring(several=True)
     algo = taught(pg.algorithm(name), env)

@@ -287,6 +287,7 @@ ACTED = json.loads((DATA / "format-1-algorithms.json").read_text())
 
 
 @pytest.mark.parametrize("name", ACTED)
+@pytest.mark.exhaustive
 def test_an_agent_of_format_1_acts_as_it_did_and_trains_on(name):
     results, expected = pg.load(DATA / "format-1-algorithms"), ACTED[name]
     (algo, state), obs = results.agent(algorithm=name), np.array(expected["obs"])

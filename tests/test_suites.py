@@ -105,6 +105,7 @@ def test_jumanji():
         pg.make("jumanji:Connector-v3")
 
 
+@pytest.mark.exhaustive
 def test_craftax():
     pytest.importorskip("craftax")
     hard = {"spawn_zombie_base_chance": 1.0, "map_size": (16, 16)}

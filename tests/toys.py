@@ -8,6 +8,14 @@ from gymnax.environments import environment, spaces
 
 import pgjax as pg
 
+IN_EXTRAS = {
+    "MuJoCo/*": ("Hopper-v4", "mujoco"),
+    "Atari/*": ("ALE/Pong-v5", "ale_py"),
+    "Craftax/*": ("Craftax-Classic-Symbolic-v1", "craftax"),
+    "LunarLander-v3": ("LunarLander-v3", "Box2D"),
+}
+"""For the presets that need an extra: an id that has them, and the module that it needs."""
+
 
 @struct.dataclass
 class State(environment.EnvState):

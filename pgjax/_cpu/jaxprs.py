@@ -130,19 +130,19 @@ def as_function(jaxpr: Jaxpr) -> Callable[..., list[jax.Array]]:
 def without_closure(
     function: Callable[[T], U], example: T
 ) -> tuple[Callable[..., U], list[jax.Array]]:
-    """`function` as `f(constants, argument)`, and the values that it closed over."""
-    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(example)
-    structure = jax.tree.structure(shapes)
+    """`function` as `f(constants, argument)`, and the values that it closed over and reads."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(example)
+    (jaxpr, read), structure = with_explicit_inputs(closed), jax.tree.structure(shapes)
 
     def explicit(constants: Sequence[jax.Array], argument: T) -> U:
-        outputs = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(argument))
+        outputs = as_function(jaxpr)(*constants, *jax.tree.leaves(argument))
         return jax.tree.unflatten(structure, outputs)
 
-    return explicit, list(jaxpr.consts)
+    return explicit, read
 
 
 def with_explicit_inputs(closed: Jaxpr) -> tuple[Jaxpr, list[jax.Array]]:
-    """A traced function of no arguments, as a program of the values that it really reads."""
-    jaxpr = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, closed))(closed.consts)
-    jaxpr, read = prune(jaxpr, [True] * len(jaxpr.outvars))
-    return jaxpr, [value for value, used in zip(closed.consts, read, strict=True) if used]
+    """The program with the constants that it really reads as its first inputs, and those."""
+    kept = [False] * len(closed.consts) + [True] * len(closed.invars)
+    jaxpr, read = partial_eval.dce_jaxpr(closed.with_consts([]), True, kept)
+    return jaxpr, list(itertools.compress(closed.consts, read))

@@ -5,6 +5,11 @@ from types import ModuleType
 
 from pgjax.core.errors import InputError
 
+_HINTS = {
+    "box2d": ", with swig on the PATH",
+    "craftax": " or, as that builds pygame from source, pip install --no-deps craftax imageio",
+}
+
 
 def imported(module: str, extra: str, needer: str) -> ModuleType:
     """The module, or else a refusal with the line that installs it."""
@@ -13,5 +18,5 @@ def imported(module: str, extra: str, needer: str) -> ModuleType:
     except ImportError as error:
         raise InputError(
             f"{needer} needs the {extra} extra ({error}); in pgjax's folder, run "
-            f"pip install '.[{extra}]'"
+            f"pip install '.[{extra}]'{_HINTS.get(extra, '')}"
         ) from error

@@ -139,6 +139,7 @@ class Driver:
         lines = []
         for (setting, seed), error in sorted(self._failures.items())[:_FAILURES_SHOWN]:
             record, cause = self._plan.records[setting], str(error).strip().rpartition("\n")[2]
+            cause = cause.removeprefix("RunError: ")
             point = "".join(f", {axis}={value}" for axis, value in record["point"].items())
             lines.append(f"  {record['algorithm']} on {record['env']}{point}, seed {seed}: {cause}")
         kept = "Give the sweep a folder to keep the others."
