@@ -100,6 +100,7 @@ reveal_type(pg.sweep("ppo", env, 10))
 """
 
 
+@pytest.mark.exhaustive
 def test_mypy_knows_what_the_main_functions_return(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED, "utf-8")
     command = [sys.executable, "-m", "mypy", tmp_path / "typed.py"]

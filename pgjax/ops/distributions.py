@@ -271,7 +271,7 @@ class SquashedGaussian(struct.PyTreeNode):
 
     def _log_slope(self, u: jax.Array) -> jax.Array:
         """log da/du, with 1 − tanh²u written as 4 e^(−2u) / (1 + e^(−2u))²."""
-        return np.log(4 * self.space.centre_and_radius[1]) - 2 * (u + jax.nn.softplus(-2 * u))
+        return -2 * (u + jax.nn.softplus(-2 * u)) + np.log(4 * self.space.centre_and_radius[1])
 
 
 class WithMemory(struct.PyTreeNode):

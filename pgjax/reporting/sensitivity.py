@@ -145,7 +145,9 @@ def _draw_cells(ax: Axes, rows: pd.DataFrame, across: str, up: str) -> ScalarMap
         set_ticks(shown, [plots.plain(cell(values[i])) for i in shown])
     if max(best.shape) <= _MAX_CELLS_A_SIDE // 2:
         for (y, x), score in np.ndenumerate(best):
-            is_dark = score == -np.inf or (np.isfinite(score) and np.less(image.norm(score), 0.6))
+            is_dark = score == -np.inf or (
+                np.isfinite(score) and np.asarray(image.norm(score)) < 0.6
+            )
             colour = "white" if is_dark else "black"
             shown_score = "failed" if score == -np.inf else cell(score) or "no score"
             ax.text(x, y, shown_score, ha="center", va="center", color=colour, size=8)

@@ -88,7 +88,7 @@ def _repacked(rows: np.ndarray, replay: Replay) -> list[np.ndarray]:
         if column.form == "numbers":
             own = own.view(np.float32) if column.dtype == np.float32 else own.astype(np.float32)
         words[field] = own
-    ordered = list(zip(replay.layout.columns, map(words.get, vars(columns)), strict=False))
+    ordered = list(zip(replay.layout.columns, (words[x] for x in vars(columns)), strict=False))
     return [
         np.concatenate(
             [rows[..., :0].view(dtype), *(x for c, x in ordered if c.array == array)], -1

@@ -104,7 +104,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
 
     def check_env(self, env: pg.Env) -> None:
         super().check_env(env)
-        if not np.isfinite(env.spec.box.bounds).all():
+        if not np.isfinite(np.stack(env.spec.box.bounds)).all():
             raise pg.InputError(
                 f"{self.name} needs bounded actions, but those of {env.name} are not"
             )

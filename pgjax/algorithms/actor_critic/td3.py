@@ -102,7 +102,7 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
 
     def check_env(self, env: pg.Env) -> None:
         super().check_env(env)
-        if not np.isfinite(env.spec.box.bounds).all():
+        if not np.isfinite(np.stack(env.spec.box.bounds)).all():
             raise pg.InputError(
                 f"{self.name} needs bounded actions, but those of {env.name} are not"
             )
