@@ -26,7 +26,7 @@ SUMMARIES = {
     "analysis": "Statistics of scores, gradient diagnostics and plots",
     "types": "The types of an algorithm's fields",
 }
-Definition = ast.ClassDef | ast.FunctionDef | ast.Assign | ast.AnnAssign
+Definition = ast.ClassDef | ast.FunctionDef | ast.Assign | ast.AnnAssign | ast.TypeAlias
 
 
 class Entry(NamedTuple):
@@ -59,6 +59,8 @@ def name_of(node: ast.stmt) -> str:
         case ast.ClassDef(name=name) | ast.FunctionDef(name=name):
             return name
         case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
+            return name
+        case ast.TypeAlias(name=ast.Name(id=name)):
             return name
     return ""
 

@@ -101,3 +101,12 @@ def test_a_reading_ends_or_is_refused(monkeypatch):
     monkeypatch.setattr(sources, "_MAX_OBJECTS", 100)
     with pytest.raises(pg.InputError, match="too many"):
         sources.fingerprint([[number] for number in range(200)])
+
+
+def test_a_class_is_the_same_on_any_line():
+    def of(source):
+        exec(source, names := {"__name__": "__main__"})
+        return sources.fingerprint(names["Mine"])
+
+    source = "class Mine:\n    size: int = 3\n"
+    assert of(source) == of("# A comment.\n" + source) != of(source.replace("3", "4"))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,9 +13,6 @@ from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters import partial_eval
 
 from pgjax.core.memory import tree_bytes
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 
@@ -49,7 +46,7 @@ def replaced(
     return jaxpr.replace(eqns=list(map(swapped, jaxpr.eqns)))
 
 
-def through_stops(function: Callable[..., T]) -> Callable[..., T]:
+def through_stops[T](function: Callable[..., T]) -> Callable[..., T]:
     """A function of pytrees, whose derivative ignores every `stop_gradient` inside it."""
 
     def substitute(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
@@ -127,7 +124,7 @@ def as_function(jaxpr: Jaxpr) -> Callable[..., list[jax.Array]]:
     return functools.partial(jax.core.eval_jaxpr, jaxpr, jaxpr.consts)
 
 
-def without_closure(
+def without_closure[T, U](
     function: Callable[[T], U], example: T
 ) -> tuple[Callable[..., U], list[jax.Array]]:
     """`function` as `f(constants, argument)`, and the values that it closed over and reads."""

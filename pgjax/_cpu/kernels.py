@@ -7,7 +7,7 @@ that XLA puts on its own smallest loops, and it changes no result beyond roundin
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jax.extend.core import Jaxpr, JaxprEqn
 
 from pgjax._cpu import jaxprs
 from pgjax.core.trees import Tree
-
-T = TypeVar("T")
 
 # Past this a matrix product is faster in the matrix library, which a kernel cannot call.
 _MULTIPLICATIONS = 4096
@@ -105,7 +103,7 @@ def _row_by_row(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
     return lambda rows, matrix: jax.lax.map(lambda row: row @ matrix, rows)
 
 
-def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
+def as_one_kernel[T](function: Callable[..., T]) -> Callable[..., T]:
     """Mark a function of arrays, which must close over no traced value, as one kernel."""
 
     def marked(*args: Tree) -> Tree:
@@ -127,7 +125,7 @@ def as_one_kernel(function: Callable[..., T]) -> Callable[..., T]:
     return marked
 
 
-def call_fused(function: Callable[[], T]) -> T:
+def call_fused[T](function: Callable[[], T]) -> T:
     """`function()`, as one kernel if it suits one and is neither batched nor differentiated."""
     if not on_cpu():
         return function()
@@ -140,7 +138,7 @@ def call_fused(function: Callable[[], T]) -> T:
     return jax.tree.unflatten(jax.tree.structure(shapes), chosen(*inputs))
 
 
-def _unless_transformed(fast: Callable[..., T], usual: Callable[..., T]) -> Callable[..., T]:
+def _unless_transformed[T](fast: Callable[..., T], usual: Callable[..., T]) -> Callable[..., T]:
     """`fast`, for which `usual` stands in under `vmap` and differentiation."""
     unbatched = jax.custom_batching.custom_vmap(fast)
 

@@ -21,13 +21,15 @@ from jax.extend.core import Jaxpr
 from jax.extend.random import define_prng_impl
 
 from pgjax.core.errors import lookup
-from pgjax.core.keys import THREEFRY, Key, Words, kind_of_key, mix, typed_key
+from pgjax.core.keys import THREEFRY, Key, kind_of_key, mix, typed_key
 
 # Each use of a key hashes in a domain of its own, so their outputs are unrelated.
 _SPLIT, _FOLD, _BITS = 0x243F6A88, 0x85A308D3, 0x13198A2E
 
 
-def _hash(words: Words, counter: Words, domain: int) -> tuple[Words, Words]:
+def _hash[Words: (jax.Array, np.ndarray)](
+    words: Words, counter: Words, domain: int
+) -> tuple[Words, Words]:
     # The odd multiplier spreads neighbouring counters over the whole word.
     return mix(words[0] ^ (counter * np.uint32(0x9E3779B1)), words[1] ^ np.uint32(domain))
 

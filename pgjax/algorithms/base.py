@@ -1,6 +1,6 @@
 """`Algorithm`: the interface that training, sweeps and the command line rely on."""
 
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -26,13 +26,11 @@ from pgjax.experience.collectors import Collector, Rollouts, WholeEpisodes
 from pgjax.experience.population import Population
 from pgjax.ops.optimizers import is_finished
 
-State = TypeVar("State", bound=TrainState)
-
 # Parameters beyond this have run away, though float32 has not overflowed yet.
 _RUNAWAY = 1e15
 
 
-class Algorithm(Config, Generic[State]):
+class Algorithm[State: TrainState](Config):
     """A frozen pytree of hyperparameters, whose methods are pure functions of a train state.
 
     A subclass declares its fields, and writes `setup`, `policy` and `update`. In the class
@@ -218,7 +216,7 @@ class Algorithm(Config, Generic[State]):
         return ~jnp.all(jnp.array(sound, bool))
 
 
-class RolloutAlgorithm(Algorithm[State]):
+class RolloutAlgorithm[State: TrainState](Algorithm[State]):
     """Collects `num_steps` steps from each of `num_envs` environments that keep running."""
 
     gamma: Fraction = 0.99
@@ -236,7 +234,7 @@ class RolloutAlgorithm(Algorithm[State]):
         return Rollouts(self.num_envs, self.num_steps)
 
 
-class EpisodeAlgorithm(Algorithm[State]):
+class EpisodeAlgorithm[State: TrainState](Algorithm[State]):
     """Collects a whole episode from each of `num_envs`, padded, with the mask `batch.valid`."""
 
     gamma: Fraction = 0.99
@@ -265,7 +263,7 @@ def _require_env(env: object) -> None:
 
 
 @jax.jit
-def _init(algo: Algorithm[State], key: Key, env: Env) -> State:
+def _init[State: TrainState](algo: Algorithm[State], key: Key, env: Env) -> State:
     owners = (vars(base).get("update") for base in type(algo).__mro__)
     if (
         algo.scheduled_fields()
@@ -285,7 +283,9 @@ def _init(algo: Algorithm[State], key: Key, env: Env) -> State:
 
 
 @jax.jit
-def _step(algo: Algorithm[State], state: State, env: Env) -> tuple[State, Metrics]:
+def _step[State: TrainState](
+    algo: Algorithm[State], state: State, env: Env
+) -> tuple[State, Metrics]:
     collected, batch = algo.collect(state, env)
     collected = collected.replace(pending=collected.steps.low - state.steps.low)
     batch, info = algo.check_batch(collected, batch), {}

@@ -86,6 +86,8 @@ class Config:
         """The check that each field's annotation asks for."""
         found = {}
         for name, hint in typing.get_type_hints(cls, include_extras=True).items():
+            while isinstance(hint, typing.TypeAliasType):
+                hint = hint.__value__
             if typing.get_origin(hint) is Annotated and callable(hint.__metadata__[0]):
                 found[name] = hint.__metadata__[0]
             elif hint in _PLAIN_CHECKS:

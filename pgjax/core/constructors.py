@@ -8,17 +8,15 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pgjax.core.errors import InputError, lookup, quoted
-
-T = TypeVar("T", bound=Callable[..., Any])
 
 _USER = "user."
 _CONSTRUCTORS: dict[str, Callable[..., Any]] = {}
 
 
-def constructible(constructor: T) -> T:
+def constructible[T: Callable[..., Any]](constructor: T) -> T:
     """Allow text to name this class or function."""
     _CONSTRUCTORS[_full_name(constructor)] = constructor
     return constructor

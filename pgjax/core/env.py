@@ -1,7 +1,7 @@
 """The environment interface."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
 from pgjax.core.trees import Obs, Tree
-
-T = TypeVar("T")
 
 
 class Step(struct.PyTreeNode):
@@ -148,7 +146,7 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def strong(tree: T) -> T:
+def strong[T](tree: T) -> T:
     """Drop weak types, which would make a second call with the first one's output recompile."""
 
     def fix(leaf: jax.Array) -> jax.Array:

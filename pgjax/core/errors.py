@@ -2,9 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _MAX_MESSAGE = 1800
 _MAX_QUOTED = 120
@@ -66,7 +63,7 @@ def lookup(kind: str, name: object, known: Iterable[str]) -> str:
     raise InputError(f"unknown {kind} {quoted(name)}; {hint}")
 
 
-def once_each(kind: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
+def once_each[T](kind: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
     """The pairs as a dict. A name that comes twice is refused, as one value would be lost."""
     values: dict[str, T] = {}
     for name, value in pairs:
@@ -76,7 +73,7 @@ def once_each(kind: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
     return values
 
 
-def by_name(kind: str, values: Mapping[str, T], known: Iterable[str]) -> dict[str, T]:
+def by_name[T](kind: str, values: Mapping[str, T], known: Iterable[str]) -> dict[str, T]:
     """The values under the members of `known` that their keys mean."""
     names = list(known)
     return once_each(kind, ((lookup(kind, key, names), value) for key, value in values.items()))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import re
 import types
 import typing
@@ -110,7 +111,7 @@ def _hints(cls: type) -> dict[str, object]:
     try:
         return typing.get_type_hints(cls, include_extras=True)
     except NameError:  # flax's own hints name types that it does not import
-        own = (vars(base).get("__annotations__", {}) for base in reversed(cls.__mro__))
+        own = map(inspect.get_annotations, reversed(cls.__mro__))
         return {
             name: Any if isinstance(x, str) else x for hints in own for name, x in hints.items()
         }
@@ -118,6 +119,8 @@ def _hints(cls: type) -> dict[str, object]:
 
 def _alternatives(hint: object) -> set[object]:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if isinstance(hint, typing.TypeAliasType):
+        return _alternatives(hint.__value__)
     if origin is Annotated:
         return _alternatives(parts[0])
     if origin is typing.Literal:

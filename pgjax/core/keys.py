@@ -1,7 +1,5 @@
 """Random keys."""
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,14 +7,13 @@ import numpy as np
 from pgjax.core.errors import InputError
 
 Key = jax.Array
-Words = TypeVar("Words", jax.Array, np.ndarray)
 
 THREEFRY = "threefry2x32"
 
 _ROUNDS = ((0xED5AD4BB, 16), (0xAC4C1B51, 15), (0x31848BAB, 16), (0x846CA68B, 15))
 
 
-def mix(a: Words, b: Words) -> tuple[Words, Words]:
+def mix[Words: (jax.Array, np.ndarray)](a: Words, b: Words) -> tuple[Words, Words]:
     """Hash two uint32 arrays into two. The second result has been through every round."""
     for multiplier, shift in _ROUNDS:
         a = (a + b) * np.uint32(multiplier)

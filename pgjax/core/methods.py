@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from pgjax.core.spec import Spec
 from pgjax.core.state import Metrics, TrainState
 from pgjax.core.transition import Transition, check_members, inert
 from pgjax.core.trees import Obs, Tree
-
-Method = TypeVar("Method", bound=Callable[..., object])
 
 _updating = contextvars.ContextVar[object]("updating", default=None)
 
@@ -52,7 +50,7 @@ def check_spaces(spec: Spec, env: Env) -> None:
             raise InputError(f"the state was made for {trained}, but {env.name} has {offered}")
 
 
-def compiled_collect(collect: Method) -> Method:
+def compiled_collect[Method: Callable[..., object]](collect: Method) -> Method:
     """For `collect(self, state, env)`: compile it, check the environment, and note its steps.
 
     `update` then knows that the batch has been counted.
@@ -80,7 +78,7 @@ def compiled_collect(collect: Method) -> Method:
     return cast(Method, checked)
 
 
-def compiled_update(update: Method) -> Method:
+def compiled_update[Method: Callable[..., object]](update: Method) -> Method:
     """For `update(self, state, batch)`: compile it, check the batch, and keep the clock.
 
     The method gets its batch as `[time, envs]`, with zeros in the padding. A batch that `collect`
@@ -112,7 +110,7 @@ def compiled_update(update: Method) -> Method:
     return cast(Method, checked)
 
 
-def compiled_query(query: Method) -> Method:
+def compiled_query[Method: Callable[..., object]](query: Method) -> Method:
     """For `policy`, `value` and their like, of `(self, state, obs, ...)`: compile, and check `obs`.
 
     The method gets `obs` as arrays of the space's dtypes, with any leading axes.

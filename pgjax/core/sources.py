@@ -23,7 +23,7 @@ import sysconfig
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,8 +31,6 @@ import numpy as np
 from pgjax.core import contents
 from pgjax.core.errors import InputError
 from pgjax.core.keys import is_key
-
-_Name = TypeVar("_Name")
 
 _MAX_OBJECTS = 5_000_000
 # A long list of these is hashed in one go.
@@ -209,6 +207,7 @@ class _Reading:
                 name: member
                 for name, member in sorted(vars(cls).items())
                 if isinstance(member, types.FunctionType) or not name.startswith("__")
+                if name != "__annotate_func__"  # it can reach the class's line number
             }
         )
 
@@ -270,7 +269,7 @@ def _own_attributes(value: object) -> list[object]:
     return in_slots + _items(getattr(value, "__dict__", {}))
 
 
-def _items(mapping: Mapping[_Name, object]) -> list[object]:
+def _items[Name](mapping: Mapping[Name, object]) -> list[object]:
     return [part for item in list(mapping.items()) for part in item]
 
 

@@ -1,23 +1,21 @@
 """Pytrees of arrays, and what is done to all of their rows at once."""
 
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-Tree: TypeAlias = Any
+type Tree = Any
 """A pytree of arrays whose structure only its owner knows."""
-Obs: TypeAlias = Tree
+type Obs = Tree
 """One observation or a batch: an array, or a dict of them for a `Dict` space."""
-Params: TypeAlias = Tree
+type Params = Tree
 """Weights, or their gradient."""
-Scalar: TypeAlias = float | jax.Array
+type Scalar = float | jax.Array
 """A number, which may be traced."""
 
-T = TypeVar("T")
 
-
-def flattened(tree: T) -> T:
+def flattened[T](tree: T) -> T:
     """Merge the axes `[time, envs]` of every array into one."""
     return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
 
@@ -27,7 +25,7 @@ def leading(flags: jax.Array, like: jax.Array) -> jax.Array:
     return jnp.expand_dims(flags, range(flags.ndim, like.ndim))
 
 
-def where_rows(keep: jax.Array, tree: T) -> T:
+def where_rows[T](keep: jax.Array, tree: T) -> T:
     """Each array of `tree` with zeros where `keep`, which has its leading axes, is false."""
     return jax.tree.map(lambda x: jnp.where(leading(keep, x), x, jnp.zeros_like(x)), tree)
 

@@ -14,13 +14,11 @@ import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
 from signal import strsignal
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import psutil
 
 from pgjax.core.errors import InputError, RunError
-
-T = TypeVar("T")
 
 TIMEOUT = "PGJAX_SIMULATOR_TIMEOUT"
 IS_AVAILABLE = os.name == "posix"
@@ -67,7 +65,7 @@ class Worker:
                 env={**os.environ, **(environment or {})},
             )
 
-    def call(
+    def call[T](
         self, function: Callable[..., T], *args: object, hear: Callable[[Any], object] = bool
     ) -> T:
         """`function(*args)`, for one of pgjax's functions. `hear` answers its calls of `tell`."""

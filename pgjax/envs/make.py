@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import jax
 
@@ -21,7 +21,6 @@ from pgjax.envs.trial.run import try_briefly
 
 _SUITES = ("craftax", "jumanji", "xminigrid")
 
-Own = TypeVar("Own", bound=Env)
 FiniteProblem = Literal[
     "access-control",
     "aliased-gridworld",
@@ -55,7 +54,7 @@ def environment_names() -> list[str]:
 
 
 @overload
-def make(env: Own, params: None = None, **changes: object) -> Own: ...
+def make[Own: Env](env: Own, params: None = None, **changes: object) -> Own: ...
 @overload
 def make(env: FiniteProblem, params: None = None, **changes: object) -> FiniteMDP: ...
 @overload

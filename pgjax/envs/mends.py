@@ -1,6 +1,6 @@
 """Repairs to the gymnax 1.1 environments that give wrong results."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.envs.gymnax_objects import ancestor_id, copied, layers
 
-State = TypeVar("State")
-Outcome = tuple[jax.Array, State, jax.Array, jax.Array, dict[str, jax.Array]]
+type Outcome[State] = tuple[jax.Array, State, jax.Array, jax.Array, dict[str, jax.Array]]
 """The observation, the state, the reward, whether the episode is over, and the info."""
 
 # Parameters that the environment accepts and never reads.

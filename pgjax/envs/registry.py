@@ -2,13 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup
 from pgjax.envs.playground import TASKS
-
-Builder = TypeVar("Builder", bound=Callable[..., Env])
 
 _PROBLEMS: dict[str, Callable[..., Env]] = {}
 # Listed here because importing gymnax takes seconds.
@@ -26,7 +23,7 @@ CRAFTAX_IDS = tuple(
 )
 
 
-def problem(name: str) -> Callable[[Builder], Builder]:
+def problem[Builder: Callable[..., Env]](name: str) -> Callable[[Builder], Builder]:
     """Name a function that builds an environment. Its arguments all need defaults.
 
     They become the options of `make(name, ...)`. A `FiniteMDP` remembers them, so they are also

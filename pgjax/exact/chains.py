@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +22,6 @@ from pgjax.exact.linear import System
 Scalar = float | Array
 """One number, which may be traced."""
 HostScalar = float | np.ndarray
-Iterate = TypeVar("Iterate")
 
 # In a large maze a change of policy spreads a few cells an iteration, unless sweeps carry it on.
 LARGE, SWEEPS = 5000, 100
@@ -159,7 +158,7 @@ def improved(actions: np.ndarray, best: np.ndarray) -> np.ndarray:
     return np.where(best[np.arange(len(best)), actions], actions, best.argmax(-1))
 
 
-def iterate(
+def iterate[Iterate](
     method: str, step: Callable[[Iterate], tuple[Iterate, bool]], current: Iterate, limit: int
 ) -> tuple[Iterate, int, bool]:
     """Repeat `step` until it reports that it is done. Warns if `limit` comes first."""

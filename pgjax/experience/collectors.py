@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,6 @@ from pgjax.experience.population import Population, flat_params, with_flat_param
 from pgjax.experience.rollout import begin, rollout
 from pgjax.ops.distributions import Distribution
 
-State = TypeVar("State", bound=TrainState)
-
 
 class Agent(Protocol):
     """What a collector needs of an algorithm."""
@@ -38,10 +36,12 @@ class Collector(Protocol):
     def steps(self) -> int | None:
         """The steps in each batch, or None if that varies."""
 
-    def begin(self, agent: Agent, state: State, env: Env) -> State:
+    def begin[State: TrainState](self, agent: Agent, state: State, env: Env) -> State:
         """Start the environments that are kept running, if any."""
 
-    def collect(self, agent: Agent, state: State, env: Env) -> tuple[State, Tree]:
+    def collect[State: TrainState](
+        self, agent: Agent, state: State, env: Env
+    ) -> tuple[State, Tree]:
         """A batch, and the state with its steps counted."""
 
     def conform(self, state: TrainState, batch: Tree) -> Tree:
@@ -64,7 +64,7 @@ def play_agent(
     return play(met, lambda running: agent.decide(state, running, explore), keys, memory, **how)
 
 
-def _counted(state: State, episodes: Episodes) -> State:
+def _counted[State: TrainState](state: State, episodes: Episodes) -> State:
     return state.replace(steps=state.steps + episodes.lengths.sum(), finished=episodes.finished)
 
 
@@ -79,7 +79,7 @@ class Rollouts:
     def steps(self) -> int:
         return checks.size("num_envs × num_steps", self.num_envs * self.num_steps)
 
-    def begin(self, agent: Agent, state: State, env: Env) -> State:
+    def begin[State: TrainState](self, agent: Agent, state: State, env: Env) -> State:
         state, key = state.next_key()
         keys, memory = (
             jax.random.split(key, self.num_envs),
@@ -87,7 +87,9 @@ class Rollouts:
         )
         return state.replace(running=begin(env, keys, memory))
 
-    def collect(self, agent: Agent, state: State, env: Env) -> tuple[State, Transition]:
+    def collect[State: TrainState](
+        self, agent: Agent, state: State, env: Env
+    ) -> tuple[State, Transition]:
         state = self.begin(agent, state, env) if state.running is None else state
         state, key = state.next_key()
         assert state.running is not None
@@ -117,10 +119,12 @@ class WholeEpisodes:
     num_envs: int
     steps = None
 
-    def begin(self, agent: Agent, state: State, env: Env) -> State:
+    def begin[State: TrainState](self, agent: Agent, state: State, env: Env) -> State:
         return state
 
-    def collect(self, agent: Agent, state: State, env: Env) -> tuple[State, Transition]:
+    def collect[State: TrainState](
+        self, agent: Agent, state: State, env: Env
+    ) -> tuple[State, Transition]:
         state, key = state.next_key()
         episodes = play_agent(agent, state, env, key, self.num_envs, explore=True, record=True)
         return _counted(state, episodes), episodes.batch
@@ -142,10 +146,12 @@ class Trials:
     """Whether a user's batch may hold more or fewer candidates than are proposed."""
     steps = None
 
-    def begin(self, agent: Agent, state: State, env: Env) -> State:
+    def begin[State: TrainState](self, agent: Agent, state: State, env: Env) -> State:
         return state
 
-    def collect(self, agent: Agent, state: State, env: Env) -> tuple[State, Population]:
+    def collect[State: TrainState](
+        self, agent: Agent, state: State, env: Env
+    ) -> tuple[State, Population]:
         state, key = state.next_key()
         propose_key, play_key = jax.random.split(key)
 

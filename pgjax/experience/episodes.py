@@ -1,7 +1,7 @@
 """Whole episodes, played side by side until the last one ends."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from pgjax.core.trees import Scalar, Tree, flattened, where_rows
 from pgjax.experience.rollout import Actor, act_once, begin
 from pgjax.ops.control import in_any_run, repeat, while_loop
 from pgjax.ops.returns import discounted_sum
-
-Carry = TypeVar("Carry")
 
 _BLOCK_STEPS = 32
 
@@ -82,7 +80,7 @@ def play(
     return call_fused(lambda: while_loop(unfinished, one_step, first, max_steps)[3])
 
 
-def fold_over_valid(
+def fold_over_valid[Carry](
     function: Callable[[Carry, Tree, jax.Array, jax.Array], Carry],
     carry: Carry,
     rows: Tree,

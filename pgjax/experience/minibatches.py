@@ -1,7 +1,6 @@
 """Going through a batch: in shuffled minibatches, or one step after another."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +13,6 @@ from pgjax.core.transition import Transition
 from pgjax.core.trees import Tree, flattened
 from pgjax.ops.control import step_if
 from pgjax.ops.shuffle import permutations
-
-State = TypeVar("State", bound=TrainState)
 
 # One gather for all passes is the faster way, until its largest result leaves the cache.
 _GATHERED_BYTES = 2**19
@@ -39,7 +36,7 @@ def check_minibatches(
         )
 
 
-def scan_minibatches(
+def scan_minibatches[State: TrainState](
     step: Callable[[State, Tree, Key], tuple[State, Metrics]],
     state: State,
     rows: Tree,
@@ -89,7 +86,7 @@ def _swapped(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
 
 
-def scan_in_order(
+def scan_in_order[State: TrainState](
     learn: Callable[..., tuple[State, Metrics]], state: State, batch: Transition, *others: Tree
 ) -> tuple[State, Metrics]:
     """Fold `learn(state, step, *others)` over the valid steps of `batch [T, N]`, one at a time.

@@ -1,14 +1,10 @@
 """What gradient-free search learns from: parameter vectors and their returns."""
 
-from typing import TypeVar
-
 import jax
 from flax import struct
 from jax.flatten_util import ravel_pytree
 
 from pgjax.core.state import Metrics, TrainState
-
-State = TypeVar("State", bound=TrainState)
 
 
 class Population(struct.PyTreeNode):
@@ -27,6 +23,6 @@ def flat_params(state: TrainState) -> jax.Array:
     return ravel_pytree(state.params)[0]
 
 
-def with_flat_params(state: State, flat: jax.Array) -> State:
+def with_flat_params[State: TrainState](state: State, flat: jax.Array) -> State:
     """The state whose parameters are `flat [D]`."""
     return state.replace(params=ravel_pytree(state.params)[1](flat))

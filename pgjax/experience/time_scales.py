@@ -10,7 +10,7 @@ may instead solve for the weights at which that sum is zero (least squares).
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,8 +33,6 @@ from pgjax.networks.torsos import Linear
 from pgjax.ops import traces
 from pgjax.ops.distributions import Distribution
 
-Carry = TypeVar("Carry")
-State = TypeVar("State", bound=Any)
 """A train state with the fields `traces`, `systems` and `average_reward`."""
 
 ActorView = Annotated[str, checks.one_of("backward", "forward")]
@@ -106,7 +104,7 @@ class TimeScales(NamedTuple):
             "average_reward": None if self.reward_learning_rate is None else jnp.float32(0),
         }
 
-    def learn(self, state: State, batch: Transition) -> tuple[State, Metrics]:
+    def learn[State: Any](self, state: State, batch: Transition) -> tuple[State, Metrics]:
         """The state after every learner has gone through `batch [T, N]`."""
         batch = batch.with_valid()
         if len(self._with("backward")) == len(self.learners):
@@ -128,7 +126,7 @@ class TimeScales(NamedTuple):
         state = state.replace(average_reward=state.average_reward + share * error)
         return state, {"td_error": size, "average_reward": state.average_reward}
 
-    def gradient(self, state: State, episodes: Transition) -> Params:
+    def gradient[State: Any](self, state: State, episodes: Transition) -> Params:
         """The actor's direction for a mean one of the `episodes`, while nothing learns."""
         batch = episodes.with_valid()
         errors, width = self._frozen_errors(state, batch)["actor"], batch.valid.shape[1]
@@ -158,7 +156,9 @@ class TimeScales(NamedTuple):
         is_discounted = self.learners[name].discounted and self.reward_learning_rate is None
         return self.gamma**step.time if is_discounted else 1.0
 
-    def _output(self, state: State, name: str, weights: Params, step: Transition) -> jax.Array:
+    def _output[State: Any](
+        self, state: State, name: str, weights: Params, step: Transition
+    ) -> jax.Array:
         return self.learners[name].output(_with_weights(state, name, weights), step)
 
     def _empty_trace(self, name: str, params: Params, count: int) -> Tree:
@@ -166,17 +166,21 @@ class TimeScales(NamedTuple):
             return None
         return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), params[name])
 
-    def _frozen_errors(self, state: State, batch: Transition) -> dict[str, jax.Array]:
+    def _frozen_errors[State: Any](self, state: State, batch: Transition) -> dict[str, jax.Array]:
         return map_over_valid(functools.partial(self.errors, state), batch, batch.valid)
 
-    def _slope(self, state: State, name: str, step: Transition, errors: jax.Array) -> Params:
+    def _slope[State: Any](
+        self, state: State, name: str, step: Transition, errors: jax.Array
+    ) -> Params:
         """−Σ I δ ∇f over the steps."""
         scale = errors * self._interest(name, step)
         return jax.grad(lambda w: -jnp.sum(scale * self._output(state, name, w, step)))(
             state.params[name]
         )
 
-    def _forward(self, state: State, name: str, errors: jax.Array, batch: Transition) -> Params:
+    def _forward[State: Any](
+        self, state: State, name: str, errors: jax.Array, batch: Transition
+    ) -> Params:
         """The loss's gradient for a mean episode of `batch`, given its `errors [T, N]`."""
         if (decay := self._decay(name)) is not None:
             errors = sums_ahead(errors, decay, batch)
@@ -187,7 +191,7 @@ class TimeScales(NamedTuple):
         total = sum_over_valid(block_gradient, (batch, errors), batch.valid)
         return jax.tree.map(lambda x: x / count_episodes(batch), total)
 
-    def _backward(
+    def _backward[State: Any](
         self, state: State, name: str, trace: Tree, errors: jax.Array, step: Transition
     ) -> tuple[Params, Tree]:
         """The loss's gradient for one step, as a mean over the environments, and the next trace."""
@@ -213,7 +217,9 @@ class TimeScales(NamedTuple):
         grads, trace = jax.vmap(advance)(trace, step, share)
         return jax.tree.map(lambda x: x.sum(0), grads), trace
 
-    def _learn_backward(self, state: State, batch: Transition) -> tuple[State, jax.Array]:
+    def _learn_backward[State: Any](
+        self, state: State, batch: Transition
+    ) -> tuple[State, jax.Array]:
         """Learn step by step. Also returns the sums of the critic's δ and |δ|."""
 
         def learn(carry: tuple[State, jax.Array], step: Transition) -> tuple[State, jax.Array]:
@@ -233,7 +239,7 @@ class TimeScales(NamedTuple):
         new, totals = _each_step(learn, start, batch, batch.valid)
         return new.replace(traces=traces.traces_after(state.traces, new.traces)), totals
 
-    def _solve(self, state: State, batch: Transition) -> State:
+    def _solve[State: Any](self, state: State, batch: Transition) -> State:
         share = value_at(self.critic_learning_rate, state.steps_learned)
         params, systems = dict(state.params), {}
         for name in self._with("least-squares"):
@@ -245,7 +251,7 @@ class TimeScales(NamedTuple):
             )
         return state.replace(params=params, systems=systems)
 
-    def _system(self, state: State, name: str, batch: Transition) -> jax.Array:
+    def _system[State: Any](self, state: State, name: str, batch: Transition) -> jax.Array:
         """The batch's mean `[A b]`, for an output and an error that are linear in the weights."""
         flat, unravel = ravel_pytree(state.params[name])
         zeros, decay = jnp.zeros_like(flat), self._decay(name)
@@ -275,7 +281,7 @@ class TimeScales(NamedTuple):
         )
 
 
-def _with_weights(state: State, name: str, weights: Params) -> State:
+def _with_weights[State: Any](state: State, name: str, weights: Params) -> State:
     return state.replace(params=state.params | {name: weights})
 
 
@@ -283,7 +289,7 @@ def _totals(errors: jax.Array, valid: jax.Array) -> jax.Array:
     return jnp.stack([errors.sum(where=valid), jnp.abs(errors).sum(where=valid)])
 
 
-def _each_step(
+def _each_step[Carry](
     function: Callable[[Carry, Tree], Carry], carry: Carry, rows: Tree, valid: jax.Array
 ) -> Carry:
     """Fold `function(carry, row)` over time, up to the end of the longest episode."""

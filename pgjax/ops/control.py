@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,6 @@ from pgjax._cpu.jaxprs import without_closure
 from pgjax.core.env import strong
 from pgjax.core.state import Metrics
 from pgjax.core.trees import Tree
-
-Carry = TypeVar("Carry")
 
 # A differentiated loop that may be longer keeps only √n of its states, and recomputes the rest.
 _KEPT_PASSES = 64
@@ -34,7 +31,7 @@ def _batched(size: int, batched: Sequence[bool], condition: jax.Array) -> tuple[
     return in_any_run(condition.any(0)), False
 
 
-def while_loop(
+def while_loop[Carry](
     condition: Callable[[Carry], jax.Array],
     body: Callable[[Carry], Carry],
     carry: Carry,
@@ -86,7 +83,7 @@ def while_loop(
     return loop(tested, read, carry)
 
 
-def repeat(
+def repeat[Carry](
     count: jax.Array, body: Callable[[jax.Array, Carry], Carry], carry: Carry, limit: int
 ) -> Carry:
     """`jax.lax.fori_loop(0, count, body, carry)`, differentiable for any `count` up to `limit`."""
@@ -99,7 +96,7 @@ def repeat(
     ]
 
 
-def step_if(
+def step_if[Carry](
     condition: jax.Array, step: Callable[[Carry], tuple[Carry, Metrics]], carry: Carry
 ) -> tuple[Carry, Metrics]:
     """`step(carry)` if the condition holds, and otherwise `carry` with NaN for every metric.
@@ -113,7 +110,7 @@ def step_if(
     return jax.lax.cond(condition, lambda x: traced(read, x), lambda same: (same, blank), carry)
 
 
-def scan_steps(
+def scan_steps[Carry](
     step: Callable[[Carry, Tree], tuple[Carry, Metrics]], carry: Carry, inputs: Tree
 ) -> tuple[Carry, Metrics]:
     """Fold `step(carry, row)` over the rows of `inputs`, and average its metrics."""

@@ -4,7 +4,7 @@ A policy loss is `loss(policy, sample, algo)`, and a value loss is `loss(value, 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ from pgjax.core.text import constructible
 from pgjax.core.trees import Obs, Scalar, Tree
 from pgjax.ops.distributions import Distribution
 from pgjax.ops.normalize import mean_weights
-
-T = TypeVar("T")
 
 # exp() of more than this would overflow float32 once squared by an optimiser.
 _MAX_LOG_RATIO = 20.0
@@ -37,7 +35,7 @@ class PolicySample(struct.PyTreeNode):
 
 
 @jax.custom_jvp
-def held(constant: T, learned: Tree) -> T:
+def held[T](constant: T, learned: Tree) -> T:
     """`constant`, which is constant to the gradient that trains `learned` but not to outer ones.
 
     `jax.lax.stop_gradient` would also hide it from a gradient of the update, such as that of γ.

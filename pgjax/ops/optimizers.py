@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Annotated, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ _NAMED: dict[str, Callable[..., optax.GradientTransformation]] = {
 # Its square, times Adam's 1 − β₂, is still a normal float32.
 _LEAST_SLOPE = 1e-16
 
-Choice: TypeAlias = str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+type Choice = str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
 Loss = Callable[[Params], jax.Array]
 
 
@@ -71,9 +71,6 @@ class _Trainable(Protocol):
     @property
     def steps_learned(self) -> Counter: ...
     def replace(self, **changes: object) -> Self: ...
-
-
-State = TypeVar("State", bound=_Trainable)
 
 
 class Optimizer(NamedTuple):
@@ -102,7 +99,9 @@ class Optimizer(NamedTuple):
             return self._at(None).init(params)
         return {name: self._at(None, name).init(part) for name, part in params.items()}
 
-    def apply_gradients(self, state: State, grads: Params, loss: Loss | None = None) -> State:
+    def apply_gradients[State: _Trainable](
+        self, state: State, grads: Params, loss: Loss | None = None
+    ) -> State:
         """The train state after a `step` of its `params` and `opt_state`."""
         params, opt_state = self.step(
             state.params, state.opt_state, grads, loss, state.steps_learned

@@ -4,7 +4,7 @@
 the trace, so it may differ from state to state; a TD error δ then adds δ · trace to the weights.
 """
 
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from pgjax.core.transition import Transition
 from pgjax.core.trees import Scalar, leading
 from pgjax.ops.rows import row, with_row
 from pgjax.ops.sums import solve_with_ridge
-
-T = TypeVar("T")
 
 
 def accumulating_trace(trace: jax.Array, x: jax.Array, decay: Scalar, rate: Scalar) -> jax.Array:
@@ -59,7 +57,7 @@ def carried_trace(old: jax.Array, new: jax.Array, done: jax.Array, valid: jax.Ar
     return jnp.where(leading(valid, old), jnp.where(leading(done, old), 0, new), old)
 
 
-def traces_for(traces: T, batch: Transition) -> T:
+def traces_for[T](traces: T, batch: Transition) -> T:
     """The running episodes' `traces [envs, ...]` or, for a batch of another width, zeros."""
     width = batch.reward.shape[1]
     return jax.tree.map(
@@ -67,7 +65,7 @@ def traces_for(traces: T, batch: Transition) -> T:
     )
 
 
-def traces_after(before: T, after: T) -> T:
+def traces_after[T](before: T, after: T) -> T:
     """What to keep of `traces_for`: the running episodes' traces wait out another batch."""
     return jax.tree.map(lambda old, new: new if old.shape == new.shape else old, before, after)
 

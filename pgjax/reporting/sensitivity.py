@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,6 @@ from pgjax.experiments.labels import (
 )
 from pgjax.experiments.results import Results
 from pgjax.reporting.tables import cell
-
-Group = TypeVar("Group")
 
 _MAX_CELLS_A_SIDE = 16
 _MAX_PANELS = 12
@@ -63,7 +61,7 @@ def _scale(values: pd.Series) -> str:
     return "log" if values.min() > 0 and values.max() >= 10 * values.min() else "linear"
 
 
-def _pages(groups: list[Group]) -> Iterator[list[Group]]:
+def _pages[Group](groups: list[Group]) -> Iterator[list[Group]]:
     return (groups[first : first + _MAX_PANELS] for first in range(0, len(groups), _MAX_PANELS))
 
 

@@ -5,7 +5,7 @@ A run is cut into segments, each of which ends in a row of the log.
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,6 @@ _ROWS_WITHOUT_EVALUATION = 10
 _RESERVED = ("", "step", "eval_return", "diverged", "seed", "setting", "row", "algorithm", "env")
 _EPISODE_MEANS = ("train_return", "episode_length")
 
-State = TypeVar("State", bound=TrainState)
 MetricsFunction = Callable[[Algorithm, Any, Env], Metrics]
 
 
@@ -105,7 +104,7 @@ class Totals(struct.PyTreeNode):
         return means | {"episodes": sums[self.names.index("episodes")]}
 
 
-def advance(
+def advance[State: TrainState](
     algo: Algorithm,
     env: Env,
     state: State,

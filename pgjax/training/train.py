@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,12 +26,11 @@ from pgjax.training.loop import Logging, MetricsFunction, Totals
 from pgjax.training.program import leaves_of, stack_leaves
 from pgjax.training.programs import program_for
 
-State = TypeVar("State", bound=TrainState)
 Log = dict[str, Any]
 """An array for each metric: NumPy's, or JAX's under a transformation."""
 
 
-def train(
+def train[State: TrainState](
     algo: Algorithm[State],
     env: Env,
     key: Key | None = None,
@@ -122,7 +121,7 @@ _with_run_axis = _on_each_leaf(lambda x: x[None])
 _without_run_axis = _on_each_leaf(lambda x: x[0])
 
 
-def _matching(state: State, expected: State) -> State:
+def _matching[State: TrainState](state: State, expected: State) -> State:
     """The state in the structure of `expected`, whose environment may differ in its limits."""
     given, wanted = ([np.shape(x) for x in jax.tree.leaves(tree)] for tree in (state, expected))
     if type(state) is not type(expected) or given != wanted:

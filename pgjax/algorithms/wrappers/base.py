@@ -1,6 +1,6 @@
 """`Wrapper`: the base of an algorithm that acts as another one does."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -17,10 +17,7 @@ class WrappedState(TrainState):
     """The wrapped algorithm's state."""
 
 
-State = TypeVar("State", bound=WrappedState)
-
-
-class Wrapper(Algorithm[State]):
+class Wrapper[State: WrappedState](Algorithm[State]):
     """Acts as the algorithm `wrapped` does with `state.inner`."""
 
     @property

@@ -1,6 +1,6 @@
 """Mazes whose wall moves while the agent learns (Sutton and Barto, section 8.3)."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from pgjax.core.spec import Spec
 from pgjax.envs.finite import FiniteMDP, Position
 from pgjax.envs.gridworld import gridworld
 from pgjax.envs.registry import problem
-
-Tree = TypeVar("Tree")
 
 
 class Progress(NamedTuple):
@@ -82,7 +80,7 @@ class ChangingMDP(Env):
         return self.replace(**changes)
 
 
-def _select(condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
+def _select[Tree](condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
 
 
