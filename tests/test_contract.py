@@ -127,7 +127,7 @@ def test_a_seed_alone_matches_that_seed_in_a_batch(name):
     for metric, values in log.items():
         np.testing.assert_allclose(logs[metric][1, 0], values[0], 2e-3, 1e-4, err_msg=metric)
     assert not log["diverged"].any()
-    assert not all(map(np.array_equal, lane(states, 0), lane(states, 1)))
+    assert not all(map(np.array_equal, lane(states, 0), lane(states, 1), strict=True))
 
 
 @every_algorithm
@@ -140,7 +140,7 @@ def test_every_swept_field_has_an_effect(name):
             states = batch_of_runs(name, env_index, STEPS)[0]
             first = lane(states, 0)
             for index, field in enumerate(fields):
-                if not all(map(np.array_equal, first, lane(states, index + 2))):
+                if not all(map(np.array_equal, first, lane(states, index + 2), strict=True)):
                     inert.discard(field)
     assert not inert
 

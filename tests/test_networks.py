@@ -83,7 +83,7 @@ def test_an_algorithm_trains_batch_statistics_or_refuses_them(name):
         return statistics(state.params), statistics(algo.step(state, env)[0].params)
 
     before, after = quickly(run)(KEY)
-    assert before and not any(map(np.array_equal, before, after))
+    assert before and not any(map(np.array_equal, before, after, strict=True))
     assert all(np.isfinite(x).all() for x in after)
 
 

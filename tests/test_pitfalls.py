@@ -171,7 +171,7 @@ def test_five_round_trips_leave_an_agent_equal(tmp_path):
         pg.save_agent(tmp_path / "agent.npz", loaded, state, env)
         loaded, state = pg.load_agent(tmp_path / "agent.npz")
     assert loaded == algo
-    assert all(map(np.array_equal, before, arrays(state)))
+    assert all(map(np.array_equal, before, arrays(state), strict=True))
 
 
 def test_replay_keeps_exactly_the_latest_rows():

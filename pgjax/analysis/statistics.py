@@ -213,7 +213,7 @@ def normalize(scores: Any, low: ArrayLike, high: ArrayLike) -> Any:
         return _laid_out_as(scores, (array - low) / (high - low))
     lows, highs = (np.broadcast_to(x.ravel(), len(strata)) for x in (low, high))
     scaled = [(runs - a) / (b - a) for runs, a, b in zip(strata, lows, highs, strict=True)]
-    return list(map(_laid_out_as, scores, scaled))
+    return list(map(_laid_out_as, scores, scaled, strict=True))
 
 
 def probability_of_improvement(
@@ -239,7 +239,7 @@ def probability_of_improvement(
         return (ranks[..., :n].sum(-1) - n * (n + 1) / 2) / (n * m)
 
     def mean_wins(*strata: np.ndarray) -> np.ndarray:
-        return np.mean(list(map(wins, strata[: len(xs)], strata[len(xs) :])), 0)
+        return np.mean(list(map(wins, strata[: len(xs)], strata[len(xs) :], strict=True)), 0)
 
     return Estimate(*map(float, bootstrap(mean_wins, xs + ys, confidence)))
 

@@ -41,7 +41,7 @@ def run_sweep(options: argparse.Namespace, title: str, arguments: dict[str, Any]
 
                 arguments["callback"] = stack.enter_context(TensorBoard(out / "tensorboard"))
             results = sweep(**arguments, out=out)
-    except (KeyboardInterrupt, OSError):
+    except KeyboardInterrupt, OSError:
         if (out / "experiment.json").exists():
             print(f"To resume, run the same command with --out {out}", file=sys.stderr)
         raise

@@ -151,7 +151,7 @@ class Config:
     def __eq__(self, other: object) -> bool:
         mine: Any = jax.tree.flatten(self)
         theirs: Any = jax.tree.flatten(other)
-        return mine[1] == theirs[1] and all(map(np.array_equal, mine[0], theirs[0]))
+        return mine[1] == theirs[1] and all(map(np.array_equal, mine[0], theirs[0], strict=True))
 
     def __hash__(self) -> int:
         return hash(self._flatten()[1])
@@ -163,7 +163,7 @@ class Config:
 def _checked(check: checks.Check, name: str, value: object) -> object:
     try:
         return check(name, value)
-    except (InputError, jax.errors.JAXTypeError):
+    except InputError, jax.errors.JAXTypeError:
         raise
     except (TypeError, ValueError) as error:  # a value of a type that the check did not expect
         raise InputError(f"{name} cannot be {quoted(value)}: {error}") from error

@@ -163,7 +163,7 @@ def _values(namespaces: list[Mapping[str, object]]) -> list[object]:
 
 
 def _same(some: list[object], others: list[object]) -> bool:
-    return len(some) == len(others) and all(map(operator.is_, some, others))
+    return len(some) == len(others) and all(map(operator.is_, some, others, strict=True))
 
 
 def _package_was_edited() -> bool:

@@ -22,7 +22,7 @@ def quoted(value: object) -> str:
     """A value's `repr`, short enough for a message."""
     try:
         return _shortened(repr(value), _MAX_QUOTED)
-    except (ValueError, RecursionError):  # thousands of digits, or of levels
+    except ValueError, RecursionError:  # thousands of digits, or of levels
         return f"a huge {type(value).__name__}"
 
 

@@ -161,7 +161,7 @@ def _expression(source: str) -> ast.expr | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         return None
 
 

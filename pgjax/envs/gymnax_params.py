@@ -44,7 +44,7 @@ def _equal(one: object, other: object) -> bool:
         return one is other
     mine: Any = jax.tree.flatten(one)
     theirs: Any = jax.tree.flatten(other)
-    return mine[1] == theirs[1] and all(map(np.array_equal, mine[0], theirs[0]))
+    return mine[1] == theirs[1] and all(map(np.array_equal, mine[0], theirs[0], strict=True))
 
 
 def stated(env: Any, params: object, defaults: object) -> dict[str, object]:

@@ -131,7 +131,7 @@ def assembled(arrays: list[jax.Array], parts: Parts, flat: bool) -> Obs:
         # An index out of range would be all zeros and pass unseen; NaN marks the run as diverged.
         return jnp.where(space.holds(array).all(), space.encode(array), np.nan)
 
-    return jnp.concatenate(list(map(encoded, arrays, kinds)))
+    return jnp.concatenate(list(map(encoded, arrays, kinds, strict=True)))
 
 
 def whole_dtype(space: Any) -> str | None:

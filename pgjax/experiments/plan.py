@@ -181,7 +181,7 @@ class Plan:
             point = {axis: text.parsed(stored["point"][axis]) for axis in task.grid}
             with self.running():
                 return self._record(task, task.at(point))
-        except (InputError, KeyError):
+        except InputError, KeyError:
             return None
 
     def rename(self, ids: Mapping[str, str]) -> None:
@@ -214,7 +214,7 @@ class Plan:
             [x for x, used in zip(leaves_of(s.algo, s.env), p.leaves_read, strict=True) if used]
             for s, p in zip(pair, programs, strict=True)
         ]
-        return all(map(np.array_equal, *read))
+        return all(map(np.array_equal, *read, strict=True))
 
 
 def _identity(value: object) -> tuple[type, str] | int:

@@ -71,7 +71,7 @@ def in_training(params: Params, key: Key) -> Params:
         marked = params | {KEY: jax.random.fold_in(key, 1)}
     parts, structure = jax.tree.flatten(marked, is_leaf=lambda part: part is not marked)
     keys = (jax.random.fold_in(key, 2 + place) for place in range(len(parts)))
-    return jax.tree.unflatten(structure, map(in_training, parts, keys))
+    return jax.tree.unflatten(structure, map(in_training, parts, keys, strict=True))
 
 
 def has_training_mode(params: Params) -> bool:

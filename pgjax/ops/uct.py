@@ -163,7 +163,9 @@ def uct_search(
             scores = scores if allowed is None else jnp.where(allowed, scores, -jnp.inf)
             action = jnp.argmax(jnp.where(scores == scores.max(), noise, -1)).astype(np.int32)
             state, reward, done, allowed = simulate(step_key, state, action)
-            records = map(with_row, path[:3], [path.length] * 3, (slot, action, reward))
+            records = map(
+                with_row, path[:3], [path.length] * 3, (slot, action, reward), strict=True
+            )
             new_tag = jnp.where(in_tree, tag, path.new_tag)
             path = _Path(*records, path.length + 1, path.inside + in_tree, new_tag)  # type: ignore
             return state, path, in_tree & (counts.sum() > 0), done | (path.length == depth), allowed

@@ -89,11 +89,11 @@ def reader(part: Part) -> Callable[[Any], np.ndarray]:
         try:
             for key in part.path:
                 obs = obs[key]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise ValueError(f"no {label}, which its observation_space declares") from None
         try:
             array = np.asarray(obs, dtype)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise ValueError(f"{label} as a {type(obs).__name__} that is no array") from None
         if array.shape == shape:
             return array
