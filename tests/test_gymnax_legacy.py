@@ -125,6 +125,36 @@ def test_a_missing_limit_is_asked_for_and_can_be_swept():
     assert jax.jit(lambda x: played(env.with_params(goal=x), [1]).reward)(1) == 1
 
 
+def test_a_late_ending_keeps_its_reward_and_an_inherited_limit_is_refused():
+    class Late(Folded):
+        def step_env(self, key, state, action, params):
+            obs, later, *_ = super().step_env(key, state, action, params)
+            done = state.steps >= params.max_steps_in_episode
+            return obs, later, 10.0 * done, done, {}
+
+    class Inherits(Corridor):
+        default_params = struct.dataclass(type("Params", (Bare, environment.EnvParams), {}))()
+
+    steps = played(pg.make(Late()), [0] * 8)
+    assert steps.reward.tolist() == [0, 0, 0, 10] * 2 and not steps.truncated.any()
+    with pytest.raises(pg.InputError, match="inherits gymnax's time limit of one step"):
+        pg.make(Inherits())
+    assert pg.make(Inherits(), max_steps=5).spec.max_steps == 5
+
+
+def test_a_wrapper_may_start_its_sums_at_a_whole_zero():
+    class Log(GymnaxWrapper):
+        def reset(self, key, params=None):
+            obs, state = self._env.reset(key, params)
+            return obs, (state, 0)
+
+        def step(self, key, state, action, params=None):
+            obs, inner, reward, done, _ = self._env.step(key, state[0], action, params)
+            return obs, (inner, state[1] + reward / 2), reward, done, {"sum": state[1]}
+
+    assert played(pg.make(Log(Folded())), [1] * 5).info["sum"].tolist() == [0, 0, 0.5, 0.5, 1]
+
+
 def test_an_old_wrapper_leaves_a_built_in_as_it_is():
     wrapped, plain = (
         played(pg.make(x, max_steps_in_episode=9), [1] * 10 + [0, 1] * 6)

@@ -143,6 +143,42 @@ def test_one_that_ignores_its_seed_is_found_out_and_still_trains():
     assert np.isfinite(pg.train(SMALL, env, KEY, 100, evaluations=1)[1]["eval_return"]).all()
 
 
+def test_a_factory_keeps_its_variables_and_make_reads_files_anew(tmp_path):
+    def reward(env):
+        return env.step(KEY, env.reset(KEY)[1], 2).reward
+
+    weak, strong = [pg.make(lambda: Drift(push), max_steps=5) for push in (1, 3)]  # noqa: B023
+    assert reward(strong) - reward(weak) == pytest.approx(2)
+
+    log = tmp_path / "log"
+    reward(pg.make(Drift, max_steps=5, log=str(log)))
+    pg.make(Drift, max_steps=5, log=str(log))
+    assert log.read_text().count("opened") == log.read_text().count("closed")
+
+
+def test_what_would_be_silently_wrong_is_refused():
+    class Shared(Drift):
+        place = property(lambda _: plant, lambda _, new: np.copyto(plant, new))
+
+    class Swapped(gymnasium.ActionWrapper):
+        def action(self, action):
+            return action
+
+    plant = np.zeros(1)
+    with pytest.raises(pg.InputError, match="copies of Shared change each other"):
+        pg.make(Shared, max_steps=9)
+    with pytest.raises(pg.InputError, match=r"Swapped changes the actions .* but not its mask"):
+        pg.make(lambda: Swapped(Shop("method")))
+    with pytest.raises(pg.InputError, match="would see the future"):
+        pg.MCTS().init(KEY, pg.make("Blackjack-v1", max_steps=9))
+
+
+def test_training_here_names_a_failure():
+    env = pg.make(Drift, fault="nan", max_steps=9)
+    with pytest.raises(pg.RunError, match=r"^Drift, in step \d+ after .* returned nan in obs$"):
+        pg.train(SMALL, env, KEY, 2000, evaluations=0)
+
+
 def test_refusals_name_the_mend(monkeypatch):
     with pytest.raises(pg.InputError, match=r"no time limit.*max_steps=1000"):
         pg.make(Drift)

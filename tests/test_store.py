@@ -81,7 +81,7 @@ def test_edited_code_is_a_different_experiment(tmp_path):
     assert new_runs(tmp_path, algo=decaying(0.5))[1] == set()
     with pytest.raises(pg.InputError, match="code has changed"):
         sweep(tmp_path, algo=decaying(0.6))
-    with pytest.raises(pg.InputError, match="Pass it as algo="):
+    with pytest.raises(pg.InputError, match="pass it as algo="):
         pg.load(tmp_path).agent()
     assert int(pg.load(tmp_path).agent(algo=decaying(0.5))[1].steps) == 400
 
@@ -227,7 +227,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(undisturbed):
 def test_a_users_environment_is_given_back_on_loading(tmp_path):
     env = pg.make(Walk())
     expected = pg.sweep(ALGO, env, 100, 1, out=tmp_path).agent()[1]
-    with pytest.raises(pg.InputError, match="Pass it as env="):
+    with pytest.raises(pg.InputError, match="pass it as env="):
         pg.load(tmp_path).agent()
     assert_identical(pg.load(tmp_path).agent(env=env)[1], expected)
 

@@ -48,6 +48,8 @@ class Env(Config):
 
     on_host: ClassVar[bool] = False
     """Whether it steps in Python. A sweep then gives each run a process in place of a thread."""
+    state_holds_noise: ClassVar[bool] = False
+    """Whether the state, not `step`'s key, decides chance. A planner would then see the future."""
 
     @property
     def name(self) -> str:

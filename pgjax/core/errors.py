@@ -18,6 +18,12 @@ class RunError(RuntimeError):
     """Code inside a run, such as a simulator, raised an exception, hung or died."""
 
 
+def simulators_failure(error: BaseException) -> str | None:
+    """What a `RunError` said, if JAX has wrapped one that was raised inside a program."""
+    _, found, cause = str(error).strip().rpartition("\n")[2].partition("RunError: ")
+    return cause if found else None
+
+
 def quoted(value: object) -> str:
     """A value's `repr`, short enough for a message."""
     try:

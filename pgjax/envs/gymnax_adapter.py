@@ -51,7 +51,8 @@ class GymnaxEnv(Env):
     @property
     def spec(self) -> Spec:
         seen = gymnax_spaces.observation_space(self.declared.parts, self._is_flat)
-        return Spec(seen, self.declared.action, self.declared.max_steps)
+        overtime = self.legacy.overtime if self.legacy else 0
+        return Spec(seen, self.declared.action, self.declared.max_steps + overtime)
 
     @property
     def _is_flat(self) -> bool:
@@ -168,9 +169,13 @@ class GymnaxEnv(Env):
         whole = jnp.round(gymnax_spaces.whole_members(space, dtype).clip(action))
         return whole.astype(jax.dtypes.canonicalize_dtype(dtype))
 
+    def any_action(self) -> Tree:
+        """An action as the environment takes it."""
+        return self.legal(jnp.zeros(self.declared.action.shape, self.declared.action.dtype))
+
     def _call(self, method: str, key: Key, *args: Any) -> Any:
         key = threefry_key(key) if self.needs_threefry else key
-        env = self.legacy.around(self.env) if self.legacy else self.env
+        env = self.legacy.around(self.env, self.any_action()) if self.legacy else self.env
         if not (jax.config.read("jax_enable_x64") and objects.built_in_id(self.env)):
             return getattr(env, method)(key, *args, self.params)
         # In 64-bit mode a third of gymnax's environments mix dtypes, and fail.
@@ -236,10 +241,11 @@ def adapt(
 
 
 def _legacy(adapter: GymnaxEnv, like: GymnaxEnv | None) -> Legacy | None:
-    limit, space = dict(adapter.options).get(LIMIT), adapter.spec.action
+    limit = dict(adapter.options).get(LIMIT)
     if like and like.env is adapter.env:
         return like.legacy and like.legacy._replace(limit=limit)
-    action = adapter.legal(jnp.zeros(space.shape, space.dtype))
+    with jax.ensure_compile_time_eval():
+        action = adapter.any_action()
     return legacy_of(adapter.env, adapter.params, limit, action)
 
 

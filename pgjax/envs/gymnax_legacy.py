@@ -22,6 +22,8 @@ from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import gymnax_params
 from pgjax.envs.gymnax_params import LIMIT
 
+_TRIED_STARTS = 16
+
 
 class Clocked(struct.PyTreeNode):
     """A state whose steps pgjax counts."""
@@ -37,13 +39,15 @@ class Legacy(NamedTuple):
     """Whether its own state will do."""
     limit: int | None
     """The time limit, if its parameters have none."""
+    overtime: int = 0
+    """1 if its own `done` comes a step after the limit."""
 
-    def around(self, env: Any) -> Any:
+    def around(self, env: Any, action: Tree) -> Any:
         """`env` with the interface of 1.x. gymnax's own wrappers stay on the outside."""
         if _own_part(env) is env:
-            return _Current(env, self)
+            return _Current(env, self, action)
         outer = objects.copied(env)
-        outer._env = self.around(env._env)
+        outer._env = self.around(env._env, action)
         return outer
 
 
@@ -69,9 +73,30 @@ def legacy_of(env: Any, params: Any, limit: int | None, action: Tree) -> Legacy 
         is_folded = not _steps_itself(own) and outcome_of(
             lambda key, state: _folds_limit(own, key, state, action, params)
         )
-        return Legacy(True, None) if is_folded else None
+        return Legacy(True, None, _overtime(own, action)) if is_folded else None
     looks_old = not _steps_itself(own) and (limit or _overrides(own, "is_terminal"))
-    return Legacy(False, limit) if looks_old or values_from(_as_it_was(own)) == 5 else None
+    if looks_old or values_from(_as_it_was(own)) == 5:
+        return Legacy(False, limit, 0 if limit else _overtime(own, action))
+    return None
+
+
+def _overtime(env: Any, action: Tree) -> int:
+    """1 if a limit of one step ends an episode at its second."""
+    old = _as_it_was(env)
+
+    def endings(key: Key, limit: int) -> tuple[jax.Array, jax.Array]:
+        params = gymnax_params.replaced(env.default_params, {LIMIT: limit})
+        _, state, _, first, _ = old.step(key, old.reset(key, params)[1], action, params)
+        return jnp.any(first), jnp.any(old.step(key, state, action, params)[3])
+
+    def is_late(key: Key) -> jax.Array:
+        (first, second), (_, anyway) = endings(key, 1), endings(key, 9)
+        return second & ~first & ~anyway
+
+    with contextlib.suppress(Exception), jax.core.eval_context():  # the trial names any fault
+        keys = jax.random.split(jax.random.key(0, impl=THREEFRY), _TRIED_STARTS)
+        return int(jax.jit(jax.vmap(is_late))(keys).any())
+    return 0
 
 
 def _overrides(env: Any, method: str) -> bool:
@@ -140,20 +165,29 @@ def _chosen(condition: jax.Array, one: Tree, other: Tree) -> Tree:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), tuple(one), tuple(other))
 
 
+def _typed_like(first: jax.Array, later: jax.ShapeDtypeStruct) -> jax.Array:
+    return jnp.asarray(first, later.dtype) if jax.typeof(first).weak_type else first
+
+
 class _Current:
-    def __init__(self, env: Any, how: Legacy) -> None:
-        self._restarts, self._how = _steps_itself(env), how
+    def __init__(self, env: Any, how: Legacy, action: Tree) -> None:
+        self._restarts, self._how, self._action = _steps_itself(env), how, action
         self._old = _as_it_was(env)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._old, name)
 
     def reset(self, key: Key, params: Any) -> tuple[Tree, Tree]:
-        obs, state = strong(self._old.reset(key, params))
+        obs, state = self._old.reset(key, params)
+        # A plain 0 takes the type that a step gives it, as in `lax.scan`.
+        if self._restarts and any(jax.typeof(x).weak_type for x in jax.tree.leaves(state)):
+            later = jax.eval_shape(self._old.step, key, state, self._action, params)[1]
+            state = jax.tree.map(_typed_like, state, later)
+        obs, state = strong((obs, state))
         return obs, state if self._how.has_clock else Clocked(state, jnp.int32(0))
 
     def step(self, key: Key, state: Tree, action: Tree, params: Any) -> Tree:
-        has_clock, limit = self._how
+        has_clock, limit, overtime = self._how
         step_key, reset_key = jax.random.split(key)
         advance = functools.partial(
             self._old.step if self._restarts else self._old.step_env,
@@ -173,7 +207,7 @@ class _Current:
             terminated &= jnp.any(ends_anyway) | jnp.any(reward != usual)
             if self._restarts:
                 next_obs = _chosen(done & ~terminated, [going_on], [obs])[0]
-        is_over = done | (later.time >= limit)
+        is_over = done | (later.time >= limit + overtime)
         if self._restarts:
             later = later.replace(time=jnp.where(done, 0, later.time))
         must_reset = is_over & ~done if self._restarts else is_over

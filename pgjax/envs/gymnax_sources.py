@@ -62,11 +62,13 @@ def split_options(
 def with_limit(
     options: Options, changes: Mapping[str, Any], params: object
 ) -> tuple[Options, dict[str, Any]]:
-    """For parameters without a time limit, move the one among `changes` to the options."""
-    names = [] if hasattr(params, LIMIT) else [LIMIT, "max_steps"]
+    """Read `max_steps` as the time limit. It is an option where the parameters have none."""
+    names = LIMIT, "max_steps"
     given = [k for k in changes if k.lower() in names and not hasattr(params, k.lower())]
     limits = once_each("parameter", ((LIMIT, checks.size(k, changes[k])) for k in given))
     rest = {name: value for name, value in changes.items() if name not in given}
+    if hasattr(params, LIMIT):
+        return options, once_each("parameter", [*rest.items(), *limits.items()])
     return tuple(sorted((dict(options) | limits).items())), rest
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pgjax.core.errors import RunError
+from pgjax.core.errors import RunError, simulators_failure
 from pgjax.core.files import Arrays
 from pgjax.experiments import jobs
 from pgjax.experiments.jobs import Job, Workers
@@ -139,7 +139,7 @@ class Driver:
         lines = []
         for (setting, seed), error in sorted(self._failures.items())[:_FAILURES_SHOWN]:
             record, cause = self._plan.records[setting], str(error).strip().rpartition("\n")[2]
-            cause = cause.removeprefix("RunError: ")
+            cause = simulators_failure(error) or cause
             point = "".join(f", {axis}={value}" for axis, value in record["point"].items())
             lines.append(f"  {record['algorithm']} on {record['env']}{point}, seed {seed}: {cause}")
         kept = "Give the sweep a folder to keep the others."

@@ -90,7 +90,8 @@ def rebuild(
             return text.parse(source, tables)
         except InputError as error:
             raise InputError(
-                f"cannot rebuild {argument}: {error}. Pass it as {argument}="
+                f"cannot rebuild {argument} ({error}). If it is your own, import the file that "
+                f"registers it, or pass it as {argument}="
             ) from error
 
     algo = read("algorithm_settings", "algo") if algo is None else algo

@@ -13,7 +13,7 @@ from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env, is_traced, strong
-from pgjax.core.errors import InputError
+from pgjax.core.errors import InputError, RunError, simulators_failure
 from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import default_devices
 from pgjax.core.state import TrainState
@@ -74,7 +74,12 @@ def train[State: TrainState](
         if is_traced((algo, env, key, state, jnp.add(0, 0))) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
             return _train_traced(algo, env, state, marks, logging)
-        return _train_compiled(algo, env, key, state, marks, logging)
+        try:
+            return _train_compiled(algo, env, key, state, marks, logging)
+        except (jax.errors.JaxRuntimeError, ValueError) as error:  # a callback's comes as either
+            if cause := simulators_failure(error):
+                raise RunError(cause) from error
+            raise
 
 
 def _waits(state: TrainState) -> bool:

@@ -45,6 +45,11 @@ class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
 
     def check_env(self, env: pg.Env) -> None:
         super().check_env(env)
+        if env.state_holds_noise:
+            raise pg.InputError(
+                f"the state of {env.name} holds its random numbers, so {self.name} would see the "
+                "future; use mcts-learned, or a pg.Env that draws from step's key"
+            )
         if self.simulations < env.spec.num_actions:
             raise pg.InputError(
                 f"simulations={self.simulations} cannot try all {env.spec.num_actions} actions"

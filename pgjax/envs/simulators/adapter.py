@@ -52,6 +52,7 @@ class Simulator(Env):
     """A simulator on the host. Its state is the episode's seed and the actions taken since."""
 
     on_host: ClassVar[bool] = True
+    state_holds_noise: ClassVar[bool] = True
 
     recipe: Recipe
     facts: Facts
@@ -178,6 +179,8 @@ def from_creator(creator: Callable[..., object], /, **changes: object) -> Simula
 
 def _tried(recipe: Recipe) -> Simulator:
     env = Simulator(*sources.examined(recipe))
+    if not recipe.is_gymnasiums:  # older copies may have read a file that has changed since
+        pool.close_named(env.name)
     try:
         env.spec  # noqa: B018
     except InputError as error:

@@ -35,7 +35,7 @@ class Facts(NamedTuple):
     repeats: bool | None = None
     """Whether a seed and the actions decide an episode. None if the trial failed."""
     sample: Digest = (0, 0)
-    """How the first episode of the trial went, which shows most changes in a file that it reads."""
+    """How the episodes of the trial went, which shows most changes in a file that it reads."""
     made: str | None = None
     """The id in its `spec`."""
     class_name: str = ""

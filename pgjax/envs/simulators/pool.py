@@ -35,6 +35,7 @@ class Pool:
 
     def __init__(self, source: Source) -> None:
         self._recipe, self._facts = source.recipe, source.facts
+        self.name = source.recipe.name
         self._idle: list[Live] = []
         self._held: dict[Digest, list[Live]] = {}
         """Those in an episode, the longest unused first."""
@@ -128,6 +129,13 @@ def close_simulators() -> None:
     with _lock:
         while _pools:
             _pools.popitem()[1].close()
+
+
+def close_named(name: str) -> None:
+    """Close the simulators of this name, whatever their arguments."""
+    with _lock:
+        for key in [key for key, pool in _pools.items() if pool.name == name]:
+            _pools.pop(key).close()
 
 
 def _rows(arrays: list[np.ndarray], axes: int) -> list[np.ndarray]:

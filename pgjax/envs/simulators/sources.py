@@ -21,6 +21,7 @@ from pgjax.core.errors import InputError, lookup, match, once_each, quoted
 from pgjax.core.extras import imported
 from pgjax.core.parcels import Parcel
 from pgjax.envs.simulators import atari, trial
+from pgjax.envs.simulators.closures import frozen
 from pgjax.envs.simulators.live import Facts
 from pgjax.envs.simulators.recipe import Recipe, signature_of, with_creator
 
@@ -75,7 +76,7 @@ def from_id(given: str, taken: list[str]) -> Recipe:
 def from_creator(creator: Callable[..., Any]) -> Recipe:
     """The recipe for a class, or for a function that builds a simulator."""
     name = getattr(creator, "__name__", "")
-    return _recipe(name if name.isidentifier() else "your function", creator, None, {}, {})
+    return _recipe(name if name.isidentifier() else "your function", frozen(creator), None, {}, {})
 
 
 def _recipe(

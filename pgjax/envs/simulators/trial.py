@@ -8,8 +8,9 @@ import dataclasses
 import functools
 import itertools
 import math
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -159,15 +160,38 @@ def _found(recipe: Recipe, facts: Facts, first: Any, second: Any) -> Iterator[Fa
     logged = sorted(x for x in names if isinstance(x, str) and x not in _BOOKKEEPING)
     yield (facts := facts._replace(info=tuple(recipe.options.get("info", logged))))
 
-    # Other copies play in between, as in training, and the episodes come in another order.
-    for seed, (length, digest) in reversed(list(enumerate(episodes))):
-        between = itertools.islice(_played(one, facts, _MOST_EPISODES + seed), _SHORT_EPISODE)
-        for _ in itertools.islice(_played(other, facts, seed), length):
-            next(between, None)
-        if other.digest != digest:
-            yield facts._replace(repeats=False)
-            return
-    yield facts._replace(repeats=True, sample=(0, 0) if recipe.is_gymnasiums else episodes[0][1])
+    def repeats(others: int) -> bool:
+        """In another order, with `others` steps of another copy in between, as in training."""
+        for seed, (length, digest) in reversed(list(enumerate(episodes))):
+            between = itertools.islice(_played(one, facts, _MOST_EPISODES + seed), others)
+            for _ in itertools.islice(_played(other, facts, seed), length):
+                with around():
+                    next(between, None)
+            if other.digest != digest:
+                return False
+        return True
+
+    around: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+    if repeats(_SHORT_EPISODE):
+        sample = np.bitwise_xor.reduce([digest for _, digest in episodes]).tolist()
+        yield facts._replace(repeats=True, sample=(0, 0) if recipe.is_gymnasiums else tuple(sample))
+        return
+    around = _global_generators_kept
+    if repeats(0) and not repeats(_SHORT_EPISODE):
+        raise InputError(
+            f"copies of {recipe.name} change each other, as they share an object or a class "
+            "attribute; build all that changes in each one's __init__ or reset"
+        )
+    yield facts._replace(repeats=False)
+
+
+@contextlib.contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    """Copies that share only these get other random numbers, which does no harm."""
+    states = random.getstate(), np.random.get_state()
+    yield
+    random.setstate(states[0])
+    np.random.set_state(states[1])
 
 
 def _with_mask(recipe: Recipe, facts: Facts, env: Any) -> Facts:
@@ -179,6 +203,7 @@ def _with_mask(recipe: Recipe, facts: Facts, env: Any) -> Facts:
     live.reset(0)
     if (mask := live.given_mask(source)) is None:
         return facts
+    _require_same_actions(recipe, env, source)
     sizes = sum((part.sizes for part in facts.acted), ())
     flags = flat_mask(mask)
     # Nested lists of the combinations' shape would also pass for each choice's options.
@@ -191,6 +216,20 @@ def _with_mask(recipe: Recipe, facts: Facts, env: Any) -> Facts:
             f"action_space {env.action_space}; correct it, or ignore it with masks=False"
         )
     return facts._replace(mask=source, mask_shape=(sum(sizes),))
+
+
+def _require_same_actions(recipe: Recipe, env: Any, source: str) -> None:
+    """Refuse a mask that comes from inside a wrapper that renames the actions."""
+    for layer in layers(env):
+        own = [x for x in type(layer).__mro__ if not x.__module__.startswith("gymnasium.")]
+        giver = "action_masks" if source == "method" else "reset"
+        if any(giver in vars(x) for x in (layer, *own)):
+            return
+        if isinstance(layer, gymnasium.ActionWrapper):
+            raise InputError(
+                f"{type(layer).__name__} changes the actions of {recipe.name} but not its mask; "
+                "give that wrapper a method action_masks(), or ignore the mask with masks=False"
+            )
 
 
 def _limit(live: Live, facts: Facts) -> int:

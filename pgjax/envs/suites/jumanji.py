@@ -33,6 +33,7 @@ class Jumanji(Suite):
     """Observations are dicts of Boxes, as several tasks leave the indices that they declare."""
 
     package: ClassVar[str] = "jumanji"
+    state_holds_noise: ClassVar[bool] = True
 
     @property
     def spec(self) -> Spec:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import jax
 
-from pgjax.core.errors import InputError
+from pgjax.core.errors import InputError, simulators_failure
 
 _METHODS = (
     *("reset", "step", "spec", "reset_env", "step_env", "get_obs", "observe", "default_params"),
@@ -72,6 +72,8 @@ def _place(error: Exception, method: str) -> tuple[str, str]:
 
 
 def _explained(error: Exception, method: str, line: str) -> str:
+    if cause := simulators_failure(error):
+        return cause
     said = str(error).strip()
     if isinstance(error, NotImplementedError) and not said:
         older = ", which gymnax 0.0.x called is_terminal" * method.endswith("is_terminated")

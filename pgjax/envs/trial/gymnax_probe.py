@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from gymnax.environments.environment import EnvParams
 
 from pgjax.core.env import Env, Step
 from pgjax.core.errors import InputError
@@ -26,6 +27,8 @@ class GymnaxProbe(Probe):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.may_end_at_limit = env.time_limit_terminates or env.legacy is not None
+        owners = [x for x in type(env.params).__mro__ if LIMIT in vars(x)]
+        self.has_unchosen_limit = owners == [EnvParams] and env.declared.max_steps == 1
 
     @property
     def parts(self) -> dict[str, Leaf]:
@@ -54,6 +57,8 @@ class GymnaxProbe(Probe):
             for name in ("step", "is_truncated")
         ]
         params = self.env.params
+        if self.env.legacy and self.env.legacy.overtime:
+            return None
         # Only gymnax's own clock is sure to read the parameter.
         if not all(
             map(objects.is_ours, filter(None, methods))

@@ -23,6 +23,9 @@ class Probe:
     may_end_at_limit = False
     """Whether its time limit may be a termination."""
 
+    has_unchosen_limit = False
+    """Whether its time limit is only gymnax's default of one step."""
+
     def __init__(self, env: Any) -> None:
         self.env = env
 

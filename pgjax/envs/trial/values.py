@@ -109,6 +109,11 @@ def _faults(space: Leaf, values: np.ndarray, bounds: bool) -> Iterable[tuple[np.
 
 
 def _check_limit(probe: Probe, block: Block, limit: int) -> None:
+    if probe.has_unchosen_limit and (block.done & (block.terminated == 0)).any():
+        raise InputError(
+            f"{probe.env.name} inherits gymnax's time limit of one step; give make max_steps=, "
+            "or declare max_steps_in_episode in its parameters"
+        )
     overdue = (
         (block.age >= limit) & ~block.done if probe.must_end else (block.age > limit) & block.done
     )
