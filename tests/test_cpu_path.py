@@ -180,6 +180,7 @@ def network(rng, seed):
 
 
 @pytest.mark.parametrize("seed", range(CASES // 3))
+@pytest.mark.exhaustive
 def test_a_generated_network(seed):
     rng, env = np.random.default_rng(seed), pg.make("CartPole-v1")
     algo = pg.A2C(network=network(rng, seed), num_envs=int(rng.choice([1, 4, 12])), num_steps=16)

@@ -184,6 +184,7 @@ def test_replay_keeps_exactly_the_latest_rows():
 
 
 @pytest.mark.parametrize("name", pg.algorithm_names())
+@pytest.mark.exhaustive
 def test_normalising_equal_items_stays_finite(name):
     algo, env = pg.algorithm(name), pg.make(Toy())
     switches = {field: True for field in algo.fields() if field.startswith("normalize_")}

@@ -121,6 +121,7 @@ def test_replaying_a_rollout_with_resets_reproduces_its_log_probabilities_and_va
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
+@pytest.mark.exhaustive
 def test_it_solves_a_memory_task_and_fails_without_its_memory(cell):
     class Forgetful(pg.RecurrentPPO):
         def act(self, state, obs, memory, explore=False):

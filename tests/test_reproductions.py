@@ -26,6 +26,7 @@ def test_the_command_prints_sources_controls_and_verdicts_and_draws(tmp_path, ca
 
 
 @pytest.mark.parametrize("name", ["baird", "four-by-three", "npg-bound"])
+@pytest.mark.exhaustive
 def test_a_quick_reproduction_holds(name):
     outcome = pg.reproduce(name)
     plt.close(outcome.figure)
@@ -42,6 +43,7 @@ def test_every_reproduction_has_a_fault_that_changes_its_target():
 
 
 @pytest.mark.parametrize("name", ["npg-bound", "baird"])
+@pytest.mark.exhaustive
 def test_a_broken_rule_fails_its_reproduction(name, tmp_path, capsys):
     with FAULTS[name].planted():
         assert main(["reproduce", name, "--out", str(tmp_path)]) == 1

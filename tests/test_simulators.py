@@ -106,6 +106,7 @@ def test_spaces_and_masks(mask):
     assert (pg.evaluate(algo, algo.init(KEY, env), env, KEY, 8) == 8).all()
 
 
+@pytest.mark.exhaustive
 def test_each_failure_ends_only_its_own_run(tmp_path, monkeypatch):
     monkeypatch.setenv("PGJAX_SIMULATOR_TIMEOUT", "2")
     causes = {

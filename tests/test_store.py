@@ -208,6 +208,7 @@ def test_a_killed_sweep_ends_as_an_undisturbed_one(tmp_path, undisturbed):
 
 
 @pytest.mark.xdist_group("networks")
+@pytest.mark.exhaustive
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(undisturbed):
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:

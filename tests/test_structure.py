@@ -53,6 +53,7 @@ def test_a_fork_is_the_same_program_on_public_imports(name, tmp_path, monkeypatc
     assert traced(fork, env) == traced(algo, env)
 
 
+@pytest.mark.exhaustive
 def test_a_fork_trains_from_the_command_line_as_its_original_does_until_it_is_edited(tmp_path):
     def score(name, *more):
         out = tmp_path / f"{name}{len(list(tmp_path.iterdir()))}"

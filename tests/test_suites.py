@@ -64,6 +64,7 @@ def test_only_ended_episodes_are_reset_under_any_vmap():
     )
 
 
+@pytest.mark.exhaustive
 def test_xminigrid():
     suite, params = pytest.importorskip("xminigrid").make("MiniGrid-EmptyRandom-5x5", max_steps=9)
 
@@ -82,6 +83,7 @@ def test_xminigrid():
         pg.make("xminigrid:XLand-MiniGrid-R1-9x9")
 
 
+@pytest.mark.exhaustive
 def test_jumanji():
     suite = pytest.importorskip("jumanji").make("Snake-v1", num_rows=3, num_cols=3, time_limit=3)
     shown = ("grid", "step_count", "action_mask")
