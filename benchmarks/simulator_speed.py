@@ -33,7 +33,9 @@ def ours(name: str, seeds: int = 1) -> float:
 
     wide = pg.MLP((256, 256), "relu")
     algo = {
-        "ppo": pg.PPO(num_envs=1, num_steps=2048, num_epochs=10, num_minibatches=32),
+        "ppo": pg.PPO(
+            num_envs=1, num_steps=2048, num_epochs=10, num_minibatches=32, entropy_coef=0
+        ),
         "sac": pg.SAC(network=wide, num_envs=1, batch_size=256, learning_starts=100),
     }[name]
     rows: list[list[tuple[float, int]]] = [[] for _ in range(seeds)]

@@ -1,6 +1,8 @@
 """Calling Python from a running program. On a CPU it works in XLA's buffers, 20 times faster."""
 
+import ctypes
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +14,8 @@ from pgjax._cpu.kernels import on_cpu
 
 Filler = Callable[[list[np.ndarray], list[np.ndarray]], None]
 """`fill(outputs, inputs)` writes every element of the outputs."""
+
+_thread = threading.local()
 
 
 def call_host(
@@ -31,6 +35,10 @@ def call_host(
 
 
 def _in_buffers(fill: Filler, context: object, outputs: list[Any], *inputs: Any) -> None:
+    if not hasattr(_thread, "is_kept"):
+        # Python would build its state for XLA's thread anew at each call, a page fault included.
+        ctypes.pythonapi.PyGILState_Ensure()
+        _thread.is_kept = True
     fill(list(map(np.asarray, outputs)), list(map(np.asarray, inputs)))
 
 

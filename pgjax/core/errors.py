@@ -20,8 +20,13 @@ class RunError(RuntimeError):
 
 def simulators_failure(error: BaseException) -> str | None:
     """What a `RunError` said, if JAX has wrapped one that was raised inside a program."""
-    _, found, cause = str(error).strip().rpartition("\n")[2].partition("RunError: ")
+    _, found, cause = last_line(error).partition("RunError: ")
     return cause if found else None
+
+
+def last_line(error: BaseException) -> str:
+    """The cause, where JAX has put a traceback before it."""
+    return str(error).strip().rpartition("\n")[2]
 
 
 def quoted(value: object) -> str:

@@ -223,7 +223,7 @@ class _Reading:
             yield from (function.__code__.co_qualname, *cells)
             return
         self.found_code = True
-        text, names, imports = _code(function.__code__)
+        text, names, imports = read_code(function.__code__)
         yield from (text, function.__defaults__, function.__kwdefaults__, vars(function))
         named = [function.__globals__[name] for name in names if name in function.__globals__]
         for value in (*cells, *named, *filter(None, map(_users_import, imports))):
@@ -287,13 +287,13 @@ def _users_import(name: str) -> types.ModuleType | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _code(code: types.CodeType) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+def read_code(code: types.CodeType) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     """The instructions as text, the names that they read, and the modules that they import."""
     text, names, imports = [], dict[str, None](), list[str]()
     for instruction in dis.get_instructions(code):
         argument = instruction.argval
         if isinstance(argument, types.CodeType):
-            argument, inner_names, inner_imports = _code(argument)
+            argument, inner_names, inner_imports = read_code(argument)
             names |= dict.fromkeys(inner_names)
             imports += inner_imports
         elif isinstance(argument, frozenset):

@@ -30,6 +30,11 @@ def where_rows[T](keep: jax.Array, tree: T) -> T:
     return jax.tree.map(lambda x: jnp.where(leading(keep, x), x, jnp.zeros_like(x)), tree)
 
 
+def select[T](condition: jax.Array, chosen: T, otherwise: T) -> T:
+    """`chosen` if the scalar condition holds, and `otherwise` if not."""
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
+
+
 def equal_rows(one: Tree, other: Tree, axes: int) -> jax.Array:
     """Where two pytrees agree in every element, for each place on their first `axes` axes."""
     same = jax.tree.map(lambda x, y: (x == y).all(tuple(range(axes, x.ndim))), one, other)

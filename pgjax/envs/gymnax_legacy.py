@@ -17,7 +17,7 @@ from gymnax.environments.environment import Environment
 from pgjax._cpu.jaxprs import prune
 from pgjax.core.env import strong
 from pgjax.core.keys import THREEFRY, Key
-from pgjax.core.trees import Tree
+from pgjax.core.trees import Tree, select
 from pgjax.envs import gymnax_objects as objects
 from pgjax.envs import gymnax_params
 from pgjax.envs.gymnax_params import LIMIT
@@ -143,7 +143,12 @@ class _OldSteps(Environment):
         obs, state, reward, done, info = self.step_env(step_key, state, action, params)
         if objects.ancestor_id(self):
             done |= self.is_truncated(state, params)
-        return *_chosen(done, self.reset_env(reset_key, params), (obs, state)), reward, done, info
+        return (
+            *select(done, tuple(self.reset_env(reset_key, params)), (obs, state)),
+            reward,
+            done,
+            info,
+        )
 
 
 @functools.cache
@@ -159,10 +164,6 @@ def _old_class(kind: type) -> type:
 def _as_it_was(env: Any) -> Any:
     """A copy in which `super().step` and a wrapped environment's `step` return five values."""
     return objects.copied(env, lambda layer: _old_class(type(layer)))  # type: ignore[arg-type]
-
-
-def _chosen(condition: jax.Array, one: Tree, other: Tree) -> Tree:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), tuple(one), tuple(other))
 
 
 def _typed_like(first: jax.Array, later: jax.ShapeDtypeStruct) -> jax.Array:
@@ -206,11 +207,11 @@ class _Current:
             )
             terminated &= jnp.any(ends_anyway) | jnp.any(reward != usual)
             if self._restarts:
-                next_obs = _chosen(done & ~terminated, [going_on], [obs])[0]
+                next_obs = select(done & ~terminated, going_on, obs)
         is_over = done | (later.time >= limit + overtime)
         if self._restarts:
             later = later.replace(time=jnp.where(done, 0, later.time))
         must_reset = is_over & ~done if self._restarts else is_over
-        obs, later = _chosen(must_reset, self.reset(reset_key, params), (obs, later))
+        obs, later = select(must_reset, self.reset(reset_key, params), (obs, later))
         info = {**info, "final_observation": next_obs}
         return obs, later, reward, terminated, is_over & ~terminated, info

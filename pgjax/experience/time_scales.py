@@ -104,7 +104,7 @@ class TimeScales(NamedTuple):
             "average_reward": None if self.reward_learning_rate is None else jnp.float32(0),
         }
 
-    def learn[State: Any](self, state: State, batch: Transition) -> tuple[State, Metrics]:
+    def learn(self, state: Tree, batch: Transition) -> tuple[Tree, Metrics]:
         """The state after every learner has gone through `batch [T, N]`."""
         batch = batch.with_valid()
         if len(self._with("backward")) == len(self.learners):
@@ -126,7 +126,7 @@ class TimeScales(NamedTuple):
         state = state.replace(average_reward=state.average_reward + share * error)
         return state, {"td_error": size, "average_reward": state.average_reward}
 
-    def gradient[State: Any](self, state: State, episodes: Transition) -> Params:
+    def gradient(self, state: Tree, episodes: Transition) -> Params:
         """The actor's direction for a mean one of the `episodes`, while nothing learns."""
         batch = episodes.with_valid()
         errors, width = self._frozen_errors(state, batch)["actor"], batch.valid.shape[1]
@@ -156,9 +156,7 @@ class TimeScales(NamedTuple):
         is_discounted = self.learners[name].discounted and self.reward_learning_rate is None
         return self.gamma**step.time if is_discounted else 1.0
 
-    def _output[State: Any](
-        self, state: State, name: str, weights: Params, step: Transition
-    ) -> jax.Array:
+    def _output(self, state: Tree, name: str, weights: Params, step: Transition) -> jax.Array:
         return self.learners[name].output(_with_weights(state, name, weights), step)
 
     def _empty_trace(self, name: str, params: Params, count: int) -> Tree:
@@ -166,21 +164,17 @@ class TimeScales(NamedTuple):
             return None
         return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), params[name])
 
-    def _frozen_errors[State: Any](self, state: State, batch: Transition) -> dict[str, jax.Array]:
+    def _frozen_errors(self, state: Tree, batch: Transition) -> dict[str, jax.Array]:
         return map_over_valid(functools.partial(self.errors, state), batch, batch.valid)
 
-    def _slope[State: Any](
-        self, state: State, name: str, step: Transition, errors: jax.Array
-    ) -> Params:
+    def _slope(self, state: Tree, name: str, step: Transition, errors: jax.Array) -> Params:
         """−Σ I δ ∇f over the steps."""
         scale = errors * self._interest(name, step)
         return jax.grad(lambda w: -jnp.sum(scale * self._output(state, name, w, step)))(
             state.params[name]
         )
 
-    def _forward[State: Any](
-        self, state: State, name: str, errors: jax.Array, batch: Transition
-    ) -> Params:
+    def _forward(self, state: Tree, name: str, errors: jax.Array, batch: Transition) -> Params:
         """The loss's gradient for a mean episode of `batch`, given its `errors [T, N]`."""
         if (decay := self._decay(name)) is not None:
             errors = sums_ahead(errors, decay, batch)
@@ -191,8 +185,8 @@ class TimeScales(NamedTuple):
         total = sum_over_valid(block_gradient, (batch, errors), batch.valid)
         return jax.tree.map(lambda x: x / count_episodes(batch), total)
 
-    def _backward[State: Any](
-        self, state: State, name: str, trace: Tree, errors: jax.Array, step: Transition
+    def _backward(
+        self, state: Tree, name: str, trace: Tree, errors: jax.Array, step: Transition
     ) -> tuple[Params, Tree]:
         """The loss's gradient for one step, as a mean over the environments, and the next trace."""
         share, decay = jnp.where(step.valid, errors, 0) / len(errors), self._decay(name)
@@ -217,12 +211,10 @@ class TimeScales(NamedTuple):
         grads, trace = jax.vmap(advance)(trace, step, share)
         return jax.tree.map(lambda x: x.sum(0), grads), trace
 
-    def _learn_backward[State: Any](
-        self, state: State, batch: Transition
-    ) -> tuple[State, jax.Array]:
+    def _learn_backward(self, state: Tree, batch: Transition) -> tuple[Tree, jax.Array]:
         """Learn step by step. Also returns the sums of the critic's δ and |δ|."""
 
-        def learn(carry: tuple[State, jax.Array], step: Transition) -> tuple[State, jax.Array]:
+        def learn(carry: tuple[Tree, jax.Array], step: Transition) -> tuple[Tree, jax.Array]:
             state, totals = carry
             errors, grads, later = self.errors(state, step), {}, {}
             for name in self._with("backward"):
@@ -239,7 +231,7 @@ class TimeScales(NamedTuple):
         new, totals = _each_step(learn, start, batch, batch.valid)
         return new.replace(traces=traces.traces_after(state.traces, new.traces)), totals
 
-    def _solve[State: Any](self, state: State, batch: Transition) -> State:
+    def _solve(self, state: Tree, batch: Transition) -> Tree:
         share = value_at(self.critic_learning_rate, state.steps_learned)
         params, systems = dict(state.params), {}
         for name in self._with("least-squares"):
@@ -251,7 +243,7 @@ class TimeScales(NamedTuple):
             )
         return state.replace(params=params, systems=systems)
 
-    def _system[State: Any](self, state: State, name: str, batch: Transition) -> jax.Array:
+    def _system(self, state: Tree, name: str, batch: Transition) -> jax.Array:
         """The batch's mean `[A b]`, for an output and an error that are linear in the weights."""
         flat, unravel = ravel_pytree(state.params[name])
         zeros, decay = jnp.zeros_like(flat), self._decay(name)
@@ -281,7 +273,7 @@ class TimeScales(NamedTuple):
         )
 
 
-def _with_weights[State: Any](state: State, name: str, weights: Params) -> State:
+def _with_weights(state: Tree, name: str, weights: Params) -> Tree:
     return state.replace(params=state.params | {name: weights})
 
 

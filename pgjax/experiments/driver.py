@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pgjax.core.errors import RunError, simulators_failure
+from pgjax.core.errors import RunError, last_line, simulators_failure
 from pgjax.core.files import Arrays
 from pgjax.experiments import jobs
 from pgjax.experiments.jobs import Job, Workers
@@ -138,8 +138,8 @@ class Driver:
     def _failure_message(self) -> str:
         lines = []
         for (setting, seed), error in sorted(self._failures.items())[:_FAILURES_SHOWN]:
-            record, cause = self._plan.records[setting], str(error).strip().rpartition("\n")[2]
-            cause = simulators_failure(error) or cause
+            record = self._plan.records[setting]
+            cause = simulators_failure(error) or last_line(error)
             point = "".join(f", {axis}={value}" for axis, value in record["point"].items())
             lines.append(f"  {record['algorithm']} on {record['env']}{point}, seed {seed}: {cause}")
         kept = "Give the sweep a folder to keep the others."

@@ -23,6 +23,7 @@ from pgjax.training.chunk import Chunk, Log, one_thread_for_each_solve
 
 # Python with JAX and a compiled program.
 _PROCESS_BYTES = 700 * 2**20
+_WORTH_THREADS = 2**23  # multiplications in one product
 _FORWARDED = ("jax_compilation_cache_dir", "jax_platforms")
 
 
@@ -138,7 +139,9 @@ class Processes:
     def expect(self, jobs: Sequence[Job]) -> None:
         """Share the cores among the processes that are needed."""
         count = max(1, min(self.count, len(jobs)))
-        self._trainers = [Trainer(max(1, cores() // count)) for _ in range(count)]
+        # Passing the loop between threads can cost more than a simulator's step.
+        gains = any(job.group.program.largest_product >= _WORTH_THREADS for job in jobs)
+        self._trainers = [Trainer(max(1, cores() // count) if gains else 1) for _ in range(count)]
         for slot in range(count):
             self._idle.put(slot)
 

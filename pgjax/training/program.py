@@ -25,6 +25,7 @@ from pgjax.training.loop import Logging, Totals
 
 Leaves = list[np.ndarray]
 
+_DOT = "dot_general"
 _COUNTER = Counter(*[jax.ShapeDtypeStruct((), np.uint32)] * 2)
 
 
@@ -119,6 +120,12 @@ class Program:
     def is_small(self) -> bool:
         """Whether training compiles to a single CPU kernel."""
         return self._for_cpu and fits_one_kernel(self._traces.advance)
+
+    @functools.cached_property
+    def largest_product(self) -> int:
+        """The multiplications in the largest matrix product of training."""
+        products = (x for x in jaxprs.equations(self._traces.advance) if x.primitive.name == _DOT)
+        return max(map(jaxprs.multiplications, products), default=0)
 
     @functools.cached_property
     def bytes_per_run(self) -> int:

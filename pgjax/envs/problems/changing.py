@@ -10,6 +10,7 @@ from pgjax.core.env import Env, Step
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.keys import Key
 from pgjax.core.spec import Spec
+from pgjax.core.trees import select
 from pgjax.envs.finite import FiniteMDP, Position
 from pgjax.envs.gridworld import gridworld
 from pgjax.envs.registry import problem
@@ -60,14 +61,14 @@ class ChangingMDP(Env):
         step = self._either(state.changed, "step", step_key, state.position, action)
         done = step.terminated | step.truncated
         changed = state.changed | done & (state.clock + 1 >= self.change_step)
-        obs, position = _select(
+        obs, position = select(
             changed != state.changed, self.after.reset(reset_key), (step.obs, step.state)
         )
         return step._replace(obs=obs, state=Progress(position, state.clock + 1, changed))
 
     def _either(self, changed: jax.Array, method: str, key: Key, *args: object) -> Any:
         new = getattr(self.after, method)(jax.random.clone(key), *args)
-        return _select(changed, new, getattr(self.before, method)(key, *args))
+        return select(changed, new, getattr(self.before, method)(key, *args))
 
     def parameters(self) -> dict[str, Any]:
         return {"change_step": self.change_step, "max_steps": self.spec.max_steps}
@@ -78,10 +79,6 @@ class ChangingMDP(Env):
             limit = changes.pop("max_steps")
             changes |= {k: getattr(self, k).replace(max_steps=limit) for k in ("before", "after")}
         return self.replace(**changes)
-
-
-def _select[Tree](condition: jax.Array, chosen: Tree, otherwise: Tree) -> Tree:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
 
 
 def _maze(wall: str) -> FiniteMDP:

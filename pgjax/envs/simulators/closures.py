@@ -1,10 +1,10 @@
 """A factory with its variables as they are now. Lambdas from a loop would all build the last."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType
+from collections.abc import Callable
+from types import CellType, FunctionType
 
-from pgjax.core.sources import is_users_module
+from pgjax.core.sources import is_users_module, read_code
 
 _REMEMBERED = 256
 _known: dict[tuple[object, ...], tuple[FunctionType, object]] = {}
@@ -15,7 +15,7 @@ def frozen(creator: Callable[..., object]) -> Callable[..., object]:
     """A function of the user's that no later assignment to a name it reads can change."""
     if not isinstance(creator, FunctionType) or not is_users_module(creator.__module__):
         return creator
-    wanted = {"__name__", "__package__", "__builtins__", *_names(creator.__code__)}
+    wanted = {"__name__", "__package__", "__builtins__", *read_code(creator.__code__)[1]}
     names = {name: value for name, value in creator.__globals__.items() if name in wanted}
     cells, values = list(creator.__closure__ or ()), list(names.values())
     for place, cell in enumerate(cells):
@@ -38,10 +38,3 @@ def frozen(creator: Callable[..., object]) -> Callable[..., object]:
         if len(_known) > _REMEMBERED:
             del _known[next(iter(_known))]
     return _known[key][0]
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)

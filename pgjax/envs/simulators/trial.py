@@ -27,6 +27,8 @@ from pgjax.envs.simulators.recipe import Recipe, layers
 
 UNKNOWN_LIMIT = 2**30
 
+_Context = contextlib.AbstractContextManager[None]
+
 # The steps and the fewest episodes to try: of Gymnasium's own simulators, and of others.
 _BRIEF, _THOROUGH = (32, 1), (1000, 8)
 _MOST_EPISODES, _SHORT_EPISODE = 32, 16
@@ -160,7 +162,7 @@ def _found(recipe: Recipe, facts: Facts, first: Any, second: Any) -> Iterator[Fa
     logged = sorted(x for x in names if isinstance(x, str) and x not in _BOOKKEEPING)
     yield (facts := facts._replace(info=tuple(recipe.options.get("info", logged))))
 
-    def repeats(others: int) -> bool:
+    def repeats(others: int, around: Callable[[], _Context] = contextlib.nullcontext) -> bool:
         """In another order, with `others` steps of another copy in between, as in training."""
         for seed, (length, digest) in reversed(list(enumerate(episodes))):
             between = itertools.islice(_played(one, facts, _MOST_EPISODES + seed), others)
@@ -171,13 +173,11 @@ def _found(recipe: Recipe, facts: Facts, first: Any, second: Any) -> Iterator[Fa
                 return False
         return True
 
-    around: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     if repeats(_SHORT_EPISODE):
         sample = np.bitwise_xor.reduce([digest for _, digest in episodes]).tolist()
         yield facts._replace(repeats=True, sample=(0, 0) if recipe.is_gymnasiums else tuple(sample))
         return
-    around = _global_generators_kept
-    if repeats(0) and not repeats(_SHORT_EPISODE):
+    if repeats(0, _global_generators_kept) and not repeats(_SHORT_EPISODE, _global_generators_kept):
         raise InputError(
             f"copies of {recipe.name} change each other, as they share an object or a class "
             "attribute; build all that changes in each one's __init__ or reset"
