@@ -96,15 +96,19 @@ from .experience.exploration import Optimistic as Optimistic
 from .experience.exploration import Softmax as Softmax
 from .experience.population import Population as Population
 from .experiments.experiment_file import read_experiment as read_experiment
+from .experiments.experiment_file import read_searches as read_searches
+from .experiments.grid import Integer as Integer
 from .experiments.grid import LogUniform as LogUniform
 from .experiments.grid import Task as Task
 from .experiments.grid import Uniform as Uniform
 from .experiments.presets import preset as preset
 from .experiments.presets import preset_steps as preset_steps
 from .experiments.results import Results as Results
+from .experiments.status import prune as prune
 from .experiments.sweep import load as load
 from .experiments.sweep import sweep as sweep
 from .experiments.tensorboard import TensorBoard as TensorBoard
+from .experiments.wandb import WandB as WandB
 from .networks.features import Fourier as Fourier
 from .networks.features import TileCoding as TileCoding
 from .networks.recurrent import GRU as GRU
@@ -119,6 +123,7 @@ from .ops.distributions import Deterministic as Deterministic
 from .ops.distributions import EpsilonGreedy as EpsilonGreedy
 from .ops.distributions import Gaussian as Gaussian
 from .ops.distributions import SquashedGaussian as SquashedGaussian
+from .reporting.export import export as export
 from .reporting.report import report as report
 from .reporting.watch import watch as watch
 from .reproductions import reproduce as reproduce
@@ -128,5 +133,8 @@ from .storage.experts import Expert as Expert
 from .storage.experts import record as record
 from .training.evaluate import evaluate as evaluate
 from .training.train import train as train
+from .tuning.space import default_space as default_space
+from .tuning.tune import Tuned as Tuned
+from .tuning.tune import tune as tune
 
 __version__: str

@@ -1,6 +1,7 @@
 """Change anything that alters a run's numbers, and the old result is never taken for the new."""
 
 import os
+import re
 import subprocess
 import sys
 import types
@@ -103,10 +104,10 @@ together = pytest.mark.xdist_group("identity")
 
 @together
 @pytest.mark.parametrize("slot", SLOTS)
-def test_a_change_to_any_one_thing_is_refused(stored, slot):
+def test_a_change_to_any_one_thing_makes_another_run(stored, slot):
     value = int(np.random.default_rng(SLOTS.index(slot)).integers(2, 1000))
-    with pytest.raises(pg.InputError, match=r"\(Learner on World: .*changed|has .*pay=1.0"):
-        defined(stored[0], **{slot: value}).sweep(stored[0] / "runs", dry_run=True)
+    plan = defined(stored[0], **{slot: value}).sweep(stored[0] / "runs", dry_run=True)
+    assert plan.steps_left == 4 and re.match("Learner on World: .*(changed|pay=1.0)", *plan.notes)
 
 
 @together
@@ -174,16 +175,13 @@ def test_pgjaxs_own_code_and_the_precision_count_too(tmp_path, monkeypatch):
         (jax.enable_x64(), "jax_enable_x64=False"),
         (jax.default_matmul_precision("bfloat16"), "precision=bfloat16"),
     ):
-        with context, pytest.raises(pg.InputError, match=name):
-            built_in(tmp_path, {"num_steps": [1]})
+        with context:
+            assert name in str(built_in(tmp_path, {"num_steps": [1]}, dry_run=True))
     target = pg.ops.td_target
     monkeypatch.setattr(pg.ops, "td_target", lambda *x, **k: -target(*x, **k))
     for values in ([1], [2]):  # also with no setting in common
-        with pytest.raises(
-            pg.InputError, match="q-learning on four-by-three: its code has changed"
-        ):
-            built_in(tmp_path, {"num_steps": values})
-    (tmp_path / "experiment.json").unlink()
+        (note,) = built_in(tmp_path, {"num_steps": values}, dry_run=True).notes
+        assert note.startswith("q-learning on four-by-three: its code has changed")
     assert not np.array_equal(built_in(tmp_path, {"num_steps": [1]}).agent()[1].params, before)
 
 

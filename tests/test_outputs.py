@@ -9,7 +9,7 @@ import pytest
 import pgjax as pg
 from pgjax import reproductions
 from pgjax.cli.main import main
-from pgjax.cli.running import _show
+from pgjax.cli.running import show
 from pgjax.experiments.store import Store, chunk_name
 from pgjax.reporting.comparison import Comparison
 from pgjax.reporting.outputs import OutputFolder
@@ -41,7 +41,7 @@ def test_units_and_the_steps_taken_are_in_sight(unequal, capsys, tmp_path):
     comparison = Comparison(unequal, None)
     assert comparison.aggregates()["budget"].tolist() == budgets
     assert comparison.speeds()["unit"].tolist() == ["steps", "steps", "episodes"]
-    _show(unequal, tmp_path)
+    show(unequal, tmp_path)
     assert f"20 episodes {taken}" in " ".join(capsys.readouterr().out.split())
 
 
@@ -71,7 +71,7 @@ def test_commands_write_their_pictures_beside_the_users(unequal):
     for path in mine:
         path.write_text("mine")
     for _ in range(2):
-        _show(unequal, unequal.path)
+        show(unequal, unequal.path)
         assert main(["watch", str(unequal.path), "--algorithm", "plain"]) == 0
     assert [path.read_text() for path in mine] == ["mine", "mine"]
     assert {x.name for x in unequal.path.glob("*-?.*")} == {"curves-2.png", "agent-2.gif"}

@@ -1,51 +1,17 @@
 """No failure improves a score, and no choice is scored on the seeds that made it."""
 
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from given import GivenScores, given
 from scipy import stats
 
 import pgjax as pg
-from pgjax.cli.running import _show
-from pgjax.experiments.results import Results
+from pgjax.cli.running import show
 from pgjax.reporting import sensitivity
 from pgjax.reporting.comparison import Comparison
 
-METRICS = ("eval_return", "train_return", "value_error", "entropy")
 ESTIMATES = ["iqm", "iqm_low", "iqm_high", "mean"]
-
-
-class GivenScores:
-    """A store whose runs have these final `scores [settings, seeds]`. NaN is a diverged run."""
-
-    path, is_temporary = Path("given"), True
-
-    def __init__(self, scores, records=None):
-        scores = np.asarray(scores, float)
-        records = records or [{"point": {"x": index}} for index in range(len(scores))]
-        plain = {"algorithm": "a", "env": "e", "steps": 200, "point": {}}
-        self.records = {f"s{index}": plain | record for index, record in enumerate(records)}
-        self.runs = [(setting, seed) for setting in self.records for seed in range(scores.shape[1])]
-        kinds = [("step", int), ("diverged", bool), *((name, float) for name in METRICS)]
-        self.log = np.zeros((scores.size, 2), kinds)
-        self.log["step"] = 100, 200
-        self.log["diverged"][:, 1] = np.isnan(scores.ravel())
-        for name in METRICS:
-            self.log[name][:, 1] = scores.ravel()
-
-    def manifest(self):
-        seeds = {setting: [[0, len(self.runs) // len(self.records)]] for setting in self.records}
-        logging = {"evaluations": 2, "episodes": 1}
-        return {"settings": self.records, "seeds": seeds, "logging": logging}
-
-    def logs(self, folder):
-        yield "file", self.runs, self.log
-
-
-def given(scores, records=None):
-    return Results(GivenScores(scores, records), pg.sweep)
 
 
 @pytest.fixture(autouse=True)
@@ -95,13 +61,13 @@ def test_comparisons_count_failed_runs():
 def test_a_run_that_reaches_the_goal_and_then_diverges_has_not_reached_it():
     store = GivenScores([[np.nan, 1]])
     store.log["eval_return"][:, 0] = 1, 0
-    assert Comparison(Results(store, pg.sweep), None).speeds()["reached"].tolist() == [1]
+    assert Comparison(store.results(), None).speeds()["reached"].tolist() == [1]
 
 
 def test_a_final_score_is_the_last_rows():
     store = GivenScores([[1, 2]])
     store.log["train_return"][0] = 50, np.nan
-    results = Results(store, pg.sweep)
+    results = store.results()
     assert results.scores("train_return")["score"].tolist() == [-np.inf, 2]
     assert results.summary("train_return")[["diverged", "unscored"]].values.tolist() == [[0, 1]]
 
@@ -132,7 +98,7 @@ def test_the_interval_covers_the_chosen_settings_true_score(spread):
     assert np.mean((best["iqm_low"] <= chosen) & (chosen <= best["iqm_high"])) >= 0.93
 
 
-def test_every_view_of_a_choice_shows_the_held_out_score(capsys, tmp_path):
+def test_every_view_of_a_choiceshows_the_held_out_score(capsys, tmp_path):
     # Each setting is lucky on one half of the seeds, and the other half then scores it 1.
     records = [{"point": {"x": x, "y": y}} for x in (0, 1) for y in (0, 1)]
     results = given([[9, 1, 9, 1], [1, 7, 1, 7]] * 2, records)
@@ -143,7 +109,7 @@ def test_every_view_of_a_choice_shows_the_held_out_score(capsys, tmp_path):
     axis, figure = next(sensitivity.line_figures(results))
     assert axis == "x" and figure.axes[0].lines[0].get_ydata().tolist() == [1, 1]
     assert repr(results).splitlines()[-1].split()[4] == "1.0"
-    _show(results, tmp_path)
+    show(results, tmp_path)
     assert "1.000 to 1.000" in capsys.readouterr().out.partition("did not choose it")[2]
 
 
@@ -167,7 +133,7 @@ def test_budgets_and_tuning_are_in_sight(capsys, tmp_path):
     assert [line.get_label() for line in comparison.profile_figure().axes[0].lines] == legend
     for table in (comparison.aggregates(), comparison.speeds()):
         assert table[["budget", "tuned"]].values.tolist()[1] == ["2M steps", "untuned"]
-    _show(results, tmp_path)
+    show(results, tmp_path)
     assert "2000000 untuned" in " ".join(capsys.readouterr().out.split())
     assert "steps" not in given([[1], [2]]).summary()
 
@@ -197,5 +163,5 @@ def test_a_label_is_matched_exactly_before_loosely():
 def test_the_report_does_not_credit_a_run_with_what_it_reached_before_it_failed():
     store = GivenScores([[5, np.nan, np.nan]])
     store.log["eval_return"][:, 0] = 5
-    speeds = Comparison(Results(store, pg.sweep), {"e": (0, 5)}).speeds()
+    speeds = Comparison(store.results(), {"e": (0, 5)}).speeds()
     assert speeds["reached"].tolist() == [1] and speeds["median_steps"].isna().all()

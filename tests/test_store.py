@@ -56,31 +56,13 @@ def test_only_what_is_new_is_run(tmp_path):
     assert len(sweep(tmp_path, 2).scores()) == 2 and len(pg.load(tmp_path).scores()) == 10
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"steps": 500}, "it has 400, not 500"),
-        ({"algo": ALGO.replace(epsilon=0.3)}, "it has epsilon=0.1, not epsilon=0.3"),
-        ({"evaluations": 3}, "its evaluations is 10, not 3"),
-        ({"grid": {"epsilon": [0.5]}}, "different experiment"),
-    ],
-)
-def test_a_different_experiment_is_refused(tmp_path, change, message):
-    sweep(tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
-    with pytest.raises(pg.InputError, match=message):
-        sweep(tmp_path, **change)
-    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
-
-
-def test_edited_code_is_a_different_experiment(tmp_path):
+def test_edited_code_is_another_version(tmp_path):
     def decaying(start):
         return ALGO.replace(learning_rate=lambda t: start / (1 + t))
 
     sweep(tmp_path, algo=decaying(0.5))
     assert new_runs(tmp_path, algo=decaying(0.5))[1] == set()
-    with pytest.raises(pg.InputError, match="code has changed"):
-        sweep(tmp_path, algo=decaying(0.6))
+    assert "code has changed" in str(sweep(tmp_path, algo=decaying(0.6), dry_run=True))
     with pytest.raises(pg.InputError, match="pass it as algo="):
         pg.load(tmp_path).agent()
     assert int(pg.load(tmp_path).agent(algo=decaying(0.5))[1].steps) == 400
@@ -172,7 +154,7 @@ def run(out, **options):
     small = {"network": pg.MLP((16,)), "num_envs": 2, "normalize_observations": True}
     algos = [pg.PPO(num_steps=16, **small), pg.DQN(buffer_size=512, batch_size=16, **small)]
     env = pg.make(pg.gridworld("S..G", slip=0.2, max_steps=20), features=[[0], [1], [2], [3]])
-    return pg.sweep(algos, env, 60_000, 2, out=out, evaluations=4, **options)
+    return pg.sweep(algos, env, 60_000, 2, out=out, evaluations=4, keep_replay=True, **options)
 
 if __name__ == "__main__":
     run(sys.argv[1], checkpoint_seconds=0.01)
@@ -308,8 +290,9 @@ def test_a_sweep_of_format_1_goes_on_only_if_todays_code_gives_its_numbers(tmp_p
     reached = int(pg.load(folder).agent(0, unfinished=True, algorithm="steady")[1].steps)
     assert 0 < reached < long["steps"]
     algos = {"steady": ALGO, "annealed": ALGO.replace(learning_rate=pg.LinearSchedule(1, 0.1, 99))}
-    with pytest.raises(pg.InputError, match=r"annealed on gridworld: it was stored in format 1"):
-        sweep(folder, 2, algo=algos, **long)
+    sweep(copy := shutil.copytree(folder, tmp_path / "both"), 2, algo=algos, **long)
+    changes = pg.load(copy).versions().query("version == 2")
+    assert changes["algorithm"].tolist() == ["annealed"] and "format 1" in changes["change"].item()
     rows, steady = [], {"steady": ALGO}
     resumed = sweep(folder, 2, algo=steady, callback=rows.append, **long)
     assert min(row["step"] for row in rows if row["seed"] == 0) > reached

@@ -8,43 +8,21 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.figure import Figure, FigureBase
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 from numpy.typing import ArrayLike
 
-from pgjax.analysis.statistics import CONFIDENCE, Estimate, iqm_by_row
+from pgjax.analysis.statistics import Estimate
 
-# Okabe and Ito's palette, less its yellow, which is faint on white.
+# Okabe and Ito's palette, less its yellow, which is faint on white, and then three of Tol's.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("-", "--", ":")
-_LEGEND_WIDTH = 70
-MAX_LINES = len(COLOURS) * len(_DASHES)
-
-
-class Curves(NamedTuple):
-    """One setting's runs: `steps [points]` and `scores [points, runs]`, NaN where missing."""
-
-    steps: np.ndarray
-    scores: np.ndarray
-    confidence: float = CONFIDENCE
-
-
-class Line(NamedTuple):
-    """Curves with their name, and remarks that a long name must not crowd out of the legend."""
-
-    name: str
-    remarks: str
-    curves: Curves
-
-
-class Panel(NamedTuple):
-    """Lines under a title, with a note on all of them."""
-
-    title: str
-    note: str
-    lines: Sequence[Line]
-    clock: str = "Environment steps"
+COLOURS += ("#882255", "#999933", "#332288")  # type: ignore[assignment]
+DASHES = ("-", "--", ":", "-.")
+MAX_LINES = 21
+PAPER_POINTS = 8
 
 
 class Edges:
@@ -86,66 +64,102 @@ def plain(text: object) -> str:
 
 def line_style(index: int) -> dict[str, Any]:
     """The colour and dashes of the `index`-th line."""
-    return {"color": COLOURS[index % len(COLOURS)], "ls": _DASHES[index // len(COLOURS) % 3]}
+    turn, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "ls": DASHES[turn % len(DASHES)]}
+
+
+class _Publishable(Figure):
+    """Saves its text in TrueType. Publishers refuse matplotlib's default, Type 3."""
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with mpl.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*args, **options)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """An empty figure of so many inches."""
+    figure = plt.figure(
+        figsize=(width, height), layout="constrained", dpi=110, FigureClass=_Publishable
+    )
+    if "inline" in mpl.get_backend():
+        plt.close(figure)  # a notebook would show it twice: as drawn, and as returned
+    return figure
+
+
+def new_axes(figure: FigureBase, rows: int, columns: int, place: int, points: float = 11) -> Axes:
+    """The axes at this place of a grid, counted from 0, for text of about this size."""
+    ax = figure.add_subplot(rows, columns, place + 1)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(alpha=0.25, linewidth=points / 14)
+    ax.tick_params(labelsize=points - 1, length=points / 3, pad=points / 4)
+    return ax
 
 
 def panels(count: int, size: tuple[float, float] = (6.0, 4.0)) -> tuple[Figure, list[Axes]]:
     """A figure with `count` axes, at most three in a row."""
     columns = min(count, 3)
     rows = math.ceil(count / columns)
-    figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained", dpi=110)
-    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-    for ax in axes:
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.grid(alpha=0.25)
-    if "inline" in mpl.get_backend():
-        plt.close(figure)  # a notebook would show it twice: as drawn, and as returned
-    return figure, axes
+    figure = new_figure(size[0] * columns, size[1] * rows)
+    return figure, [new_axes(figure, rows, columns, place) for place in range(count)]
 
 
-def band(
-    ax: Axes, x: ArrayLike, estimate: Estimate, index: int, label: str | None, **line: Any
-) -> None:
+def band(ax: Axes, x: ArrayLike, estimate: Estimate, label: str | None, **line: Any) -> None:
     """A line with its interval shaded."""
-    style = line_style(index)
-    ax.plot(x, estimate.value, label=label and plain(label), **style, **line)
-    ax.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.18, linewidth=0)
+    ax.plot(x, estimate.value, label=label and plain(label), **line)
+    ax.fill_between(x, estimate.low, estimate.high, color=line["color"], alpha=0.18, linewidth=0)
 
 
-def learning_curves(shown: Sequence[Panel], score: str) -> Figure:
-    """The IQM over runs with its 95% interval. Where failed runs decide it, it lies on the edge."""
-    labels = [[_label(line) for line in panel.lines] for panel in shown]
-    most = max(sum(label.count("\n") + 1 for label in own) for own in labels)
-    # A long legend would hide the curves, so it goes below them.
-    below: dict[str, Any] = (
-        {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)} if most > 3 else {}
+def text_inches(text: str, points: float) -> float:
+    """The width of the longest line of some text."""
+    font = FontProperties(size=points)
+    sizes = (text_to_path.get_text_width_height_descent(x, font, False) for x in text.split("\n"))
+    return max(size[0] for size in sizes) / 72
+
+
+def wrapped(text: str, width: float, points: float) -> str:
+    """`plain` text in lines of at most so many inches."""
+    lengths = range(min(len(text), 200) or 1, 0, -1)
+    tries = (textwrap.fill(text, length) for length in lengths)
+    return plain(next((x for x in tries if text_inches(x, points) <= width), text))
+
+
+def legend_below(ax: Axes, title: str = "") -> None:
+    """A legend under the axis's label, where it hides nothing."""
+    below = ax.transAxes + mpl.transforms.ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+    where: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, 0),
+        "bbox_transform": below,
+    }
+    ax.legend(
+        frameon=False, fontsize="small", title=plain(title) or None, title_fontsize="small", **where
     )
-    figure, axes = panels(len(shown), (6.0, 4.0 + 0.19 * most * bool(below)))
-    names = list(dict.fromkeys(line.name for panel in shown for line in panel.lines))
-    is_unique = all(len({x.name for x in panel.lines}) == len(panel.lines) for panel in shown)
-    for ax, (title, note, lines, clock), own in zip(axes, shown, labels, strict=True):
-        estimates = [iqm_by_row(line.curves.scores, line.curves.confidence) for line in lines]
-        edges = Edges(*estimates)
-        for place, (line, estimate, label) in enumerate(zip(lines, estimates, own, strict=True)):
-            # A name keeps its colour from panel to panel, as long as the colours last.
-            index = names.index(line.name) if is_unique and len(names) <= MAX_LINES else place
-            steps = line.curves.steps
-            marker = "o" if (~np.isnan(estimate.value)).sum() == 1 else None
-            band(ax, steps, Estimate(*map(edges.clip, estimate)), index, label, marker=marker)
-            edges.mark(ax, steps, estimate.value, line_style(index)["color"])
-        ax.set(title=plain(title), xlabel=clock, xlim=(0, None), ylim=edges.limits)
-        ax.set_ylabel(f"{plain(score)} (IQM, 95% interval){edges.key}")
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-        if edges.is_empty:
-            ax.set_yticks([])
-        heading: dict[str, Any] = {"title": plain(note), "title_fontsize": "small"} if note else {}
-        ax.legend(frameon=False, fontsize="small", **heading, **below)
-    return figure
 
 
-def _label(line: Line) -> str:
-    name = textwrap.fill(line.name, _LEGEND_WIDTH, max_lines=2)
-    if not line.remarks:
-        return name
-    gap = " " if len(name) + len(line.remarks) < _LEGEND_WIDTH else "\n"
-    return f"{name}{gap}({textwrap.fill(line.remarks, _LEGEND_WIDTH, max_lines=2)})"
+class Legend(NamedTuple):
+    """Names in as many columns as fit under a figure."""
+
+    names: list[str]
+    columns: int
+    points: float
+
+    @classmethod
+    def fitting(cls, names: Sequence[str], width: float, points: float) -> "Legend":
+        handle = 3.4 * points / 72
+        names = [wrapped(name, width - handle - 0.1, points) for name in names]
+        widths = np.array([text_inches(name, points) + handle for name in names])
+        counts = range(len(names), 0, -1)
+        spans = ((n, sum(x.max() for x in np.array_split(widths, n))) for n in counts)
+        most = next((count for count, span in spans if span <= width - 0.1), 1)
+        return cls(names, most, points)
+
+    @property
+    def height(self) -> float:
+        """In inches."""
+        lines = np.array([name.count("\n") + 1 for name in self.names])
+        return (max(map(sum, np.array_split(lines, self.columns))) * 1.4 + 1) * self.points / 72
+
+    def add_to(self, figure: FigureBase, handles: Sequence[Artist]) -> None:
+        gaps: dict[str, Any] = {"handlelength": 1.8, "handletextpad": 0.5, "columnspacing": 1}
+        gaps |= {"labelspacing": 0.25, "borderpad": 0.1, "ncols": self.columns, "frameon": False}
+        figure.legend(handles, self.names, loc="outside lower center", fontsize=self.points, **gaps)

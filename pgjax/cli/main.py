@@ -4,6 +4,7 @@ import argparse
 import gc
 import importlib
 import os
+import re
 import signal
 import sys
 import warnings
@@ -24,8 +25,18 @@ Every field of the algorithm is a flag too, and several values make a grid:
 
 Fields start from the preset. `pgjax train ALGORITHM --help` shows them."""
 
+_TUNE_HELP = """\
+Flags with a range or several values make the space. Without any, it is the algorithm's default one:
+
+  pgjax tune ppo CartPole-v1 Acrobot-v1 --budget 10M
+  pgjax tune dqn CartPole-v1 --learning-rate "LogUniform(1e-4, 1e-2)" --batch-size 32 64 128
+  pgjax tune experiment.toml --out runs/tuned"""
+
+_ABLATE_HELP = "show each value on these axes as a method, and choose over the rest (the flags)"
+_BOUNDS_HELP = "[ENV] LOW HIGH normalise to 0 and 1; each is a score, random or a method"
+
 _WATCH_HELP = """\
-The best setting is shown unless flags choose one by its grid values:
+The best setting is taken unless flags choose one by its grid values:
 
   pgjax watch runs/lr --learning-rate 3e-4 --seed 2"""
 
@@ -68,14 +79,38 @@ class _Help(argparse.Action):
         parser.exit()
 
 
-def _add_running(parser: argparse.ArgumentParser) -> None:
+def _add_storing(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="FOLDER", help="where to store, or resume (default: a new one in runs/)")
-    add("--dry-run", action="store_true", help="print the runs, compilations and memory, and stop")
     add("--checkpoint-seconds", metavar="S", help="how often to store unfinished runs (60)")
     add("--scheduler", dest="client", metavar="ADDRESS", help="train on this Dask cluster")
+
+
+def _add_running(parser: argparse.ArgumentParser) -> None:
+    _add_storing(parser)
+    add = parser.add_argument
+    add("--dry-run", action="store_true", help="print the runs, compilations and memory, and stop")
     add("--shard", metavar="I/N", help="train every N-th run, from run I on, counting from 0")
+    add("--start", metavar="PATH", help="fine-tune the agents of this folder, or this agent's file")
+    add("--keep-replay", action="store_true", help="store replay too, to train on later")
     add("--tensorboard", action="store_true", help="also log to FOLDER/tensorboard")
+    add("--wandb", metavar="PROJECT", help="also log to Weights & Biases")
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seeds", metavar="N", help="the number of seeds (8)")
+    add("--steps", metavar="N", help="steps a run, such as 100k (the preset's)")
+    add("--episodes", metavar="N", help="episodes an evaluation (16)")
+    add("--greedy", action="store_true", help="evaluate the policy's mode")
+    add("--search-seed", metavar="N", help="the seed that settings are drawn from (0)")
+
+
+def _add_choice_of_agent(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder")
+    parser.add_argument("--algorithm", metavar="NAME")
+    parser.add_argument("--env", metavar="NAME")
+    parser.add_argument("--seed", metavar="N", help="the run's seed (default: the first)")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -96,7 +131,7 @@ def _parser() -> argparse.ArgumentParser:
         own.register("action", None, _Once)
         own.set_defaults(modules=[])
         own.add_argument("-h", "--help", action=_Help, nargs=0, help="show this help and exit")
-        if name not in ("report", "reproduce"):
+        if name not in ("reproduce", "status", "prune"):
             own.add_argument(
                 "--import",
                 dest="modules",
@@ -109,14 +144,19 @@ def _parser() -> argparse.ArgumentParser:
     train = command("train", "train many seeds of one algorithm on one environment", _TRAIN_HELP)
     train.add_argument("algorithm")
     train.add_argument("env")
-    train.add_argument("--seeds", metavar="N", help="the number of seeds (8)")
-    train.add_argument("--steps", metavar="N", help="steps a run, such as 100k (the preset's)")
+    _add_training(train)
     train.add_argument("--evaluations", metavar="N", help="evaluations a run; 0 for none (10)")
-    train.add_argument("--episodes", metavar="N", help="episodes an evaluation (16)")
-    train.add_argument("--greedy", action="store_true", help="evaluate the policy's mode")
     train.add_argument("--samples", metavar="N", help="draws of the Uniform and LogUniform axes")
-    train.add_argument("--search-seed", metavar="N", help="the seed of those draws (0)")
     _add_running(train)
+
+    tune = command("tune", "search for settings, and score the best on fresh seeds", _TUNE_HELP)
+    tune.add_argument("algorithm", help="or an experiment file")
+    tune.add_argument("envs", nargs="*", metavar="env", help="one setting is found for all")
+    tune.add_argument("--budget", metavar="N", help="steps for the search (those of 30 runs)")
+    tune.add_argument("--strategy", metavar="NAME", help="halving, or population (halving)")
+    tune.add_argument("--batch", metavar="N", help="settings proposed at a time (12)")
+    _add_training(tune)
+    _add_storing(tune)
 
     sweep = command("sweep", "run the algorithms, environments and grids in a TOML file")
     sweep.add_argument("file")
@@ -124,14 +164,39 @@ def _parser() -> argparse.ArgumentParser:
     _add_running(sweep)
 
     report = command("report", "write an HTML page, figures and tables from stored results")
-    report.add_argument("folder")
-    report.add_argument("--out", metavar="FOLDER", help="where to write (default: FOLDER/report)")
+    add = report.add_argument
+    add("folders", nargs="+", metavar="folder", help="or a CSV file of scores from elsewhere")
+    add("--out", metavar="FOLDER", help="where to write (default: FOLDER/report)")
+    add("--version", metavar="N", help="show this version of each method, or all")
+    add("--baseline", metavar="METHOD", help="the method that differences are from (the best)")
+    add("--name", nargs=2, action="append", metavar=("OLD", "NEW"), help="a name to show")
+    add("--bounds", nargs="+", action="append", metavar="END", help=_BOUNDS_HELP)
+
+    rescore = command("rescore", "train each method's best setting again, on fresh seeds")
+    rescore.add_argument("folder")
+    rescore.add_argument("--seeds", metavar="N", help="the number of seeds (16)")
+    rescore.add_argument("--out", metavar="FOLDER", help="default: FOLDER/rescored")
+    rescore.add_argument("--scheduler", dest="client", metavar="ADDRESS", help="a Dask cluster")
+    for own in (train, report, rescore):
+        own.add_argument("--ablate", nargs="*", metavar="AXIS", help=_ABLATE_HELP)
+    for own in (tune, report, rescore):
+        own.add_argument("--choose-by", metavar="SCORE", help="final or auc (final)")
+
+    command("status", "show whether a sweep is running, and a folder's versions").add_argument(
+        "folder"
+    )
+    prune = command("prune", "delete a folder's older versions")
+    prune.add_argument("folder")
+    prune.add_argument("--yes", action="store_true", help="without this, only list them")
+
+    export = command(
+        "export", "write a stored agent's policy as ONNX", _WATCH_HELP.replace("watch", "export")
+    )
+    _add_choice_of_agent(export)
+    export.add_argument("--out", metavar="FILE", help="default: FOLDER/policy.onnx")
 
     watch = command("watch", "draw a GIF of a stored agent", _WATCH_HELP)
-    watch.add_argument("folder")
-    watch.add_argument("--algorithm", metavar="NAME")
-    watch.add_argument("--env", metavar="NAME")
-    watch.add_argument("--seed", metavar="N", help="the run's seed (default: the first)")
+    _add_choice_of_agent(watch)
     watch.add_argument("--frames", metavar="N", help="the most frames to draw (500)")
     watch.add_argument("--greedy", action="store_true", help="take the policy's mode")
     watch.add_argument("--out", metavar="FILE", help="default: FOLDER/agent.gif")
@@ -153,6 +218,8 @@ def _parser() -> argparse.ArgumentParser:
     listing = command("list", "list the algorithms and environments, or one's fields")
     listing.add_argument("name", nargs="?", help="an algorithm or an environment")
     listing.add_argument("env", nargs="?", help="show the algorithm's preset for this environment")
+    for own in (train, tune):
+        own.set_defaults(own_flags=re.findall(r"\[--([\w-]+)", own.format_usage()))
     return parser
 
 
@@ -172,7 +239,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options, flags = parser.parse_known_args(argv)
     except BrokenPipeError:  # while it printed its help
         return 141
-    if flags and options.command not in ("train", "watch", "check"):
+    if flags and options.command not in ("train", "tune", "watch", "export", "check"):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     options.flags = flags
     if argv is None:

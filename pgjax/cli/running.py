@@ -1,10 +1,11 @@
-"""What `pgjax train` and `pgjax sweep` share: the folder, the run, the table and the plot."""
+"""What the commands that train share: the folder, the run, the table and the plot."""
 
 import argparse
 import contextlib
 import itertools
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from pgjax.cli.tables import print_table
 from pgjax.core.errors import InputError
 from pgjax.experiments.results import Results
 from pgjax.experiments.sweep import sweep
+from pgjax.experiments.tensorboard import TensorBoard
+from pgjax.experiments.wandb import WandB
 from pgjax.reporting.outputs import OutputFolder, rendered
 
 _MAX_ROWS = 40
@@ -26,29 +29,37 @@ def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def run_sweep(options: argparse.Namespace, title: str, arguments: dict[str, Any]) -> None:
     """Run a sweep with these arguments and the command's own, and show its results."""
-    arguments = arguments | given(options, "checkpoint_seconds", "client", "shard", "out")
+    running = "checkpoint_seconds", "client", "shard", "out", "start", "keep_replay"
+    arguments = arguments | given(options, *running)
     if options.dry_run:
         print(sweep(**arguments, dry_run=True))
         return
     if options.shard and "out" not in arguments:
         raise InputError("shards need a folder to share: give --out")
-    is_new = "out" not in arguments
-    out = _new_folder(title) if is_new else Path(arguments.pop("out"))
-    try:
-        with contextlib.ExitStack() as stack:
-            if options.tensorboard:
-                from pgjax.experiments.tensorboard import TensorBoard
+    if options.tensorboard and options.wandb:
+        raise InputError("give --tensorboard or --wandb, not both")
+    with results_folder(arguments.pop("out", None), title) as out, contextlib.ExitStack() as stack:
+        if options.tensorboard:
+            arguments["callback"] = stack.enter_context(TensorBoard(out / "tensorboard"))
+        if options.wandb:
+            arguments["callback"] = stack.enter_context(WandB(options.wandb, dir=out))
+        results = sweep(**arguments, out=out)
+    show(results, out)
 
-                arguments["callback"] = stack.enter_context(TensorBoard(out / "tensorboard"))
-            results = sweep(**arguments, out=out)
+
+@contextlib.contextmanager
+def results_folder(named: str | Path | None, title: str = "") -> Iterator[Path]:
+    """The folder that the user named, or else a new one, which goes again if it stays empty."""
+    out = Path(named) if named else _new_folder(title)
+    try:
+        yield out
     except KeyboardInterrupt, OSError:
-        if (out / "experiment.json").exists():
+        if (out / "experiment.json").exists() or (out / "searches").exists():
             print(f"To resume, run the same command with --out {out}", file=sys.stderr)
         raise
     finally:
-        if is_new and not any(out.iterdir()):
+        if not named and not any(out.iterdir()):
             out.rmdir()
-    _show(results, out)
 
 
 def _new_folder(title: str) -> Path:
@@ -62,8 +73,9 @@ def _new_folder(title: str) -> Path:
     raise AssertionError
 
 
-def _show(results: Results, out: Path) -> None:
-    table, title = results.summary(), f"Final {results.score.replace('_', ' ')}"
+def show(results: Results, out: Path, remark: str = "") -> None:
+    """Print the scores, and draw the curves into the folder."""
+    table, title = results.summary(), f"Final {results.score.replace('_', ' ')} {remark}".strip()
     if len(table) > _MAX_ROWS:
         _print_scores(f"{title}, cross-validated", results.ranking().head(_MAX_ROWS))
         print(

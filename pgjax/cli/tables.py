@@ -1,11 +1,24 @@
 """Tables for the terminal."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def print_frame(title: str, table: "pd.DataFrame") -> None:
+    """Print a data frame, with its numbers rounded."""
+    from pgjax.analysis.tables import cell
+
+    print_table(
+        title, list(table), ([cell(x) for x in row] for row in table.itertuples(index=False))
+    )
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,6 +1,6 @@
 """The train state: everything that a run needs in order to go on."""
 
-from typing import Self, dataclass_transform
+from typing import ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +68,12 @@ class _Keyworded(struct.PyTreeNode):
 
 class TrainState(_Keyworded):
     """What every run keeps. An algorithm adds its own fields in a subclass, through `extend`."""
+
+    afresh: ClassVar[tuple[str, ...]] = (
+        *("key", "steps", "surplus", "pending", "finished", "running"),
+        *("opt_state", "traces", "normalizer/reward/sums"),
+    )
+    """Fields that fine-tuning starts anew, as it does replay. A subclass lists only its own."""
 
     spec: Spec = struct.field(pytree_node=False)
     """The spaces that the state was made for."""

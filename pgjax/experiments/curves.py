@@ -1,12 +1,25 @@
 """Which learning curves a sweep's plot shows, and what its legends call them."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from pgjax.analysis import plots
-from pgjax.experiments.labels import Record, conditions, setting_name, unit_of
+from pgjax.analysis.curve_figures import Line, Panel
+from pgjax.experiments.labels import (
+    Record,
+    conditions,
+    method_name,
+    setting_name,
+    task_name,
+    unit_of,
+)
 from pgjax.experiments.scoreboard import Place, Scoreboard
+
+if TYPE_CHECKING:
+    from pgjax.experiments.results import Results
 
 _CLOCKS = {
     frozenset({"steps"}): "Environment steps",
@@ -15,40 +28,63 @@ _CLOCKS = {
 }
 
 
-def panels(
-    records: Sequence[Record],
-    groups: Sequence[np.ndarray],
-    judge: Scoreboard,
-    board: Scoreboard,
-    limit: int,
-) -> Iterator[plots.Panel]:
-    """A panel for each environment. `judge` chooses among rivals, and `board` gives the curves."""
+def panels(results: "Results", board: Scoreboard, limit: int | None) -> list[Panel]:
+    """A panel for each environment or, without a `limit`, for each task with a line a method."""
+    records, judge = list(results.as_run.values()), results.scoreboard(results.choice)
     by_env: dict[str, list[np.ndarray]] = {}
-    for rivals in groups:
-        by_env.setdefault(records[rivals[0]]["env"], []).append(rivals)
+    for rivals in results.rivals():
+        record = records[rivals[0]]
+        by_env.setdefault(record["env"] if limit else task_name(record), []).append(rivals)
+    chosen = {}
     for env, here in by_env.items():
-        algorithms = {records[rivals[0]]["algorithm"] for rivals in here}
-        count = max(limit, len(algorithms), min(len(here), plots.MAX_LINES))
-        places, total = _shown(here, judge, count), sum(map(len, here))
+        methods = {method_name(records[rivals[0]]) for rivals in here}
+        chosen[env] = _shown(
+            here, judge, max(limit or 1, len(methods), min(len(here), plots.MAX_LINES))
+        )
+    styles, shown = _styles([[records[x.setting] for x in own] for own in chosen.values()]), []
+    for (env, places), own_styles in zip(chosen.items(), styles, strict=True):
         notes = [conditions(records[place.setting]) for place in places]
         differ = [len(set(column)) > 1 for column in zip(*notes, strict=True)]
         lines = []
-        for place, own in zip(places, notes, strict=True):
-            steps, scores = board.curves(place)
+        for place, own, style in zip(places, notes, own_styles, strict=True):
+            steps, scores = board.curves(place, results.runs.initial)
             said = [note for note, differs in zip(own, differ, strict=True) if differs and note]
-            record = records[place.setting]
-            name = setting_name(record)
+            name, method = (
+                name_of(records[place.setting]) for name_of in (setting_name, method_name)
+            )
             if place.rivals > 1:
                 # The line belongs to the place: a half of the seeds may put another setting there.
-                said.append("all seeds pick " + name.removeprefix(f"{record['algorithm']}, "))
+                said.append("all seeds pick " + name.removeprefix(f"{method}, "))
                 rank = "best" if place.rank == 1 else f"no. {place.rank}"
-                name = f"{record['algorithm']}, {rank} of {place.rivals}, cross-validated"
-            curves = plots.Curves(np.median(steps, 0), scores.T, place.confidence)
-            lines.append(plots.Line(name, "; ".join([*_failures(place, board), *said]), curves))
-        tuned = "" if differ[1] else notes[0][1]
-        title = env if len(places) == total else f"{env}: {len(places)} of {total} settings"
+                name = f"{method}, {rank} of {place.rivals}, cross-validated"
+            remarks = "; ".join([*_failures(place, board), *said])
+            lines.append(
+                Line(name, remarks, method, style, np.median(steps, 0), scores.T, place.confidence)
+            )
+        tuned, total = "" if differ[1] else notes[0][1], sum(map(len, by_env[env]))
+        title = (
+            f"{env}: {len(places)} of {total} settings" if limit and len(places) < total else env
+        )
         units = frozenset(unit_of(records[place.setting]) for place in places)
-        yield plots.Panel(title, tuned and f"Settings: {tuned}", lines, _CLOCKS[units])
+        shown.append(Panel(title, tuned and f"Settings: {tuned}", lines, _CLOCKS[units]))
+    return shown
+
+
+def _styles(shown: list[list[Record]]) -> list[list[dict[str, Any]]]:
+    """A method's colour, with other dashes for its further lines. Failing that, a colour a line."""
+    turns = [pd.Series(x := [r["colour"] for r in own]).groupby(x).cumcount() for own in shown]
+    most, colours = max(map(max, turns)), {x["colour"] for own in shown for x in own}
+    if not most:
+        return [[plots.line_style(x["colour"]) for x in own] for own in shown]
+    if len(colours) == 1 or most >= len(plots.DASHES) or max(colours) >= len(plots.COLOURS):
+        return [list(map(plots.line_style, range(len(own)))) for own in shown]
+    return [
+        [
+            plots.line_style(x["colour"]) | {"ls": plots.DASHES[n]}
+            for x, n in zip(own, counts, strict=True)
+        ]
+        for own, counts in zip(shown, turns, strict=True)
+    ]
 
 
 def _shown(groups: Sequence[np.ndarray], judge: Scoreboard, count: int) -> list[Place]:

@@ -3,11 +3,14 @@
 import concurrent.futures
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from pgjax.core.errors import RunError, last_line, simulators_failure
 from pgjax.core.files import Arrays
-from pgjax.experiments import jobs
+from pgjax.experiments import continuing, jobs
+from pgjax.experiments.continuing import Origin
 from pgjax.experiments.jobs import Job, Workers
 from pgjax.experiments.plan import Plan, Run
 from pgjax.experiments.progress import Show
@@ -19,28 +22,42 @@ _POLL_SECONDS = 0.2
 _FAILURES_SHOWN = 5
 
 
-def remaining_jobs(
+class Work(NamedTuple):
+    """What is left of a sweep."""
+
+    jobs: list[Job]
+    origins: dict[Run, Origin]
+    obstacles: list[str]
+    """A line on each task that cannot go on from its shorter runs."""
+
+    @property
+    def steps(self) -> int:
+        return sum((job.group.steps - job.continues) * len(job.runs) for job in self.jobs)
+
+
+def remaining_work(
     plan: Plan, runs: Sequence[Run], store: Store, workers: Workers, repair: bool = True
-) -> list[Job]:
+) -> Work:
     """The jobs for those of `runs` that are not stored yet, the half-done ones first."""
     verify = set(runs if repair else ())
     done = {run for _, stored, _ in store.sound_logs("curves", verify) for run in stored}
     pending = dict.fromkeys(run for run in runs if run not in done)
-    group_of = {setting: group for group in plan.groups for setting in group.leaves}
     resumed = []
     for name, stored, _ in store.sound_logs("checkpoints", verify):
         if all(run in pending for run in stored):
-            resumed.append(Job(group_of[stored[0][0]], stored, len(stored), has_checkpoint=True))
+            resumed.append(Job(plan.group_of(stored[0][0]), stored, len(stored), True))
             for run in stored:
                 del pending[run]
         elif repair and done.issuperset(stored):
             store.discard_checkpoint(name)
 
+    origins, obstacles = continuing.origins(plan, list(pending), store)
     fresh: list[Job] = []
-    sizes = Counter(id(group_of[setting]) for setting, _ in runs)
-    by_group = defaultdict(list)
+    sizes = Counter(id(plan.group_of(setting)) for setting, _ in runs)
+    by_group: dict[int, dict[tuple[int, ...], list[Run]]] = defaultdict(dict)
     for run in pending:
-        by_group[id(group_of[run[0]])].append(run)
+        had = origins[run].marks if run in origins else (0,)
+        by_group[id(plan.group_of(run[0]))].setdefault(had, []).append(run)
     for group in plan.groups:
         own = by_group[id(group)]
         again = [job for job in resumed if job.group is group]
@@ -49,11 +66,13 @@ def remaining_jobs(
         width = jobs.chunk_width(
             group.program, count, workers.count, workers.vectorize, workers.memory
         )
-        width = max([width, *(job.width for job in again)]) if again else min(width, len(own) or 1)
+        left = max(map(len, own.values()), default=1)
+        width = max([width, *(job.width for job in again)]) if again else min(width, left)
         for job in again:
             job.width = width
-        fresh += jobs.cut(group, own, width)
-    return resumed + fresh
+        for had, alike in own.items():
+            fresh += jobs.cut(group, alike, width, had[-1])
+    return Work(resumed + fresh, origins, obstacles)
 
 
 class Driver:
@@ -71,13 +90,17 @@ class Driver:
         self._seconds, self._callback = checkpoint_seconds, callback
         self._active: dict[concurrent.futures.Future[Arrays | None], Job] = {}
         self._waiting: deque[Job] = deque()
+        self._origins: dict[Run, Origin] = {}
         self._failures: dict[Run, RunError] = {}
         self._finished_steps = self._finished_runs = 0
 
-    def run(self, pending: Sequence[Job], show: Show) -> None:
+    def run(self, work: Work, show: Show) -> None:
         """Train the jobs. Runs that raise are named in a `RunError`, once the rest are stored."""
-        self._waiting += pending
-        self._workers.expect(pending)
+        if expect := getattr(self._callback, "expect", None):
+            expect(self._plan)
+        self._waiting += work.jobs
+        self._origins = work.origins
+        self._workers.expect([job for job in work.jobs if job.continues < job.group.steps])
         try:
             self._fill()
             while self._active:
@@ -89,7 +112,10 @@ class Driver:
                 self._fill()
                 for job in self._active.values():
                     self._report(job)
-                live = sum(job.reached * len(job.runs) for job in self._active.values())
+                live = sum(
+                    max(0, job.reached - job.continues) * len(job.runs)
+                    for job in self._active.values()
+                )
                 show(self._finished_steps + live, self._finished_runs)
                 self._workers.poll()
         finally:
@@ -110,10 +136,20 @@ class Driver:
             if job.has_checkpoint:
                 job.saved = self._store.read("checkpoints", chunk_name(job.runs))
                 job.reached, job.reported = int(job.saved["reached"][0]), job.saved["log"].shape[1]
-            self._submit(job)
+            elif job.continues and job.saved is None:
+                where = job.runs, job.group.program, self._plan.logging.marks(job.group.steps)
+                job.saved = continuing.checkpoint(self._origins, *where)
+            if job.continues == job.group.steps:  # the same runs, under another name
+                self._keep(job, job.saved)
+                job.saved = None
+            else:
+                self._submit(job)
 
     def _submit(self, job: Job) -> None:
         inputs = job.inputs(self._plan.logging.marks(job.group.steps))
+        if job.saved is None:
+            each = [self._plan.learned(*run) for run in job.runs]
+            inputs.learned = {name: np.stack([x[name] for x in each]) for name in each[0]}
         self._active[self._workers.submit(job, inputs, job.saved, self._seconds)] = job
 
     def _receive(self, future: concurrent.futures.Future[Arrays | None]) -> None:
@@ -153,13 +189,15 @@ class Driver:
         if arrays is None:
             return False
         finished = arrays["log"].shape[1] == len(self._plan.logging.marks(job.group.steps))
+        if finished and not self._plan.keep_replay:
+            arrays = {k: x for k, x in arrays.items() if not k.startswith(job.group.buffers)}
         if finished or not self._store.is_temporary:
             self._store.save(job.runs, arrays, finished)
         job.reached = int(arrays["reached"][0])
         job.rows = jobs.rows_of(arrays["log"]) if self._callback else []
         self._report(job)
         if finished:
-            self._finished_steps += job.group.steps * len(job.runs)
+            self._finished_steps += (job.group.steps - job.continues) * len(job.runs)
             self._finished_runs += len(job.runs)
             job.rows = []
         return finished
@@ -173,4 +211,5 @@ class Driver:
                 record = self._plan.records[setting]
                 labels = {"algorithm": record["algorithm"], "env": record["env"], "seed": seed}
                 values = {name: column[place].item() for name, column in row.items()}
-                self._callback(values | labels | {"setting": setting, "point": record["point"]})
+                where = {"setting": setting, "point": record["point"], "row": job.reported - 1}
+                self._callback(values | labels | where)

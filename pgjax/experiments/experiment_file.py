@@ -19,8 +19,9 @@ from pgjax.training.loop import Logging
 Finder = Callable[[str], Field]
 
 _LOGGING = ("evaluations", "episodes", "greedy")
-_OF_TASK = ("steps", "samples", "search_seed", "grid")
-_TOP = ("algorithms", "envs", "seeds", *_LOGGING, *_OF_TASK)
+_OF_TASK = ("steps", "samples", "search_seed", "ablate", "grid")
+_TOP = ("algorithms", "envs", "seeds", "keep_replay", "tune", *_LOGGING, *_OF_TASK)
+_OF_SEARCH = ("budget", "strategy", "choose_by", "batch", "shared")
 
 
 class _Layer(NamedTuple):
@@ -36,9 +37,22 @@ def read_experiment(path: str | Path) -> dict[str, Any]:
     return _Reader(TomlSource(Path(path))).arguments()
 
 
+def read_searches(path: str | Path) -> list[dict[str, Any]]:
+    """The arguments of each call of `tune` that a file asks for. Its grids are the spaces."""
+    reader = _Reader(TomlSource(Path(path)), is_search=True)
+    arguments = reader.arguments() | reader.search
+    is_shared, groups = arguments.pop("shared", False), dict[object, list[Task]]()
+    for task in arguments.pop("algo"):
+        groups.setdefault((task.name, is_shared or task.env_name), []).append(task)
+    return [arguments | {"algo": x, "search_seed": x[0].search_seed} for x in groups.values()]
+
+
 class _Reader:
-    def __init__(self, source: TomlSource) -> None:
-        self._source = source
+    def __init__(self, source: TomlSource, is_search: bool = False) -> None:
+        self._source, self._is_search = source, is_search
+        self.search: dict[str, Any] = {}
+        """The table `tune`."""
+        self._ablations: dict[Place, set[str]] = {}
         self._sampled: set[Place] = set()
         self._samples: list[Place] = []
 
@@ -48,10 +62,18 @@ class _Reader:
             with source.at(entry.place):
                 name = lookup("key", key, _TOP)
             source.add(top, name, entry)
-        arguments = {key: top[key].value for key in ("seeds", *_LOGGING) if key in top}
+        for key, entry in source.table(top.get("tune")).items():
+            with source.at(entry.place):
+                name, value = lookup("key", key, _OF_SEARCH), entry.value
+                self.search[name] = (
+                    checks.boolean(name, text.parsed(value)) if name == "shared" else value
+                )
+        arguments = {
+            key: top[key].value for key in ("seeds", "keep_replay", *_LOGGING) if key in top
+        }
         with source.at((), top):
-            if "greedy" in top:
-                arguments["greedy"] = text.parsed(arguments["greedy"])
+            for flag in {"greedy", "keep_replay"} & top.keys():
+                arguments[flag] = checks.boolean(flag, text.parsed(arguments[flag]))
             Logging(**{key: arguments[key] for key in _LOGGING if key in top})
         with source.at(top["seeds"].place if "seeds" in top else ()):
             if isinstance(arguments.get("seeds"), dict):
@@ -71,6 +93,12 @@ class _Reader:
             with source.at(place):
                 if place not in self._sampled:
                     raise InputError("samples applies to no Uniform or LogUniform axis; remove it")
+        for place, unused in self._ablations.items():
+            with source.at(place):
+                for axis in unused:
+                    raise InputError(
+                        f"ablate names {axis}, which is no axis of a grid that it covers"
+                    )
         return {"algo": tasks, **arguments}
 
     def _named_tables(self, top: Entries, key: str) -> Entries:
@@ -188,6 +216,16 @@ class _Reader:
             axes = {path: x for path, x in axes.items() if path not in layer.fixed} | own_axes
         return fixed, axes
 
+    def _ablated(self, entry: Entry, grid: Iterable[str]) -> list[str]:
+        """Those of the axes that this task has. The others may be there for another task."""
+        names = [entry.value] if isinstance(entry.value, str) else entry.value
+        if self._is_search or not isinstance(names, list) or set(map(type, names)) - {str}:
+            raise InputError("ablate must be a list of axes, in a file for a sweep")
+        found = {name: match("axis", name, grid) for name in names}
+        unused = self._ablations.setdefault(entry.place, set(names))
+        unused -= {name for name, axis in found.items() if axis}
+        return list(filter(None, found.values()))
+
     def _task(
         self,
         plain: Algorithm,
@@ -209,6 +247,7 @@ class _Reader:
         self._samples += samples
         if any(isinstance(axis, Uniform) for axis in grid.values()):
             self._sampled.update(samples)
+            given |= {"samples": 1} if self._is_search else {}
         else:
             given.pop("samples", None)  # it may be there for another task's axes
         with self._source.at(place, fixed, axes, settings):
@@ -218,6 +257,8 @@ class _Reader:
             parts = keep_parts(values, grid)
             algo = algo.replace(**{path: x for path, x in values.items() if path not in parts})
             algo.check_env(env)
+            if "ablate" in settings:
+                given["ablate"] = self._ablated(settings["ablate"], grid)
             task = Task(algo, env, grid=parts | grid, **names, **given)
             if task.size <= MAX_SETTINGS:
                 task.settings()

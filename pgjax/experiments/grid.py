@@ -5,8 +5,9 @@ import functools
 import itertools
 import math
 import zlib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +17,10 @@ from pgjax.core import checks, fields, text
 from pgjax.core.checks import Finite, Positive
 from pgjax.core.config import Config
 from pgjax.core.env import Env
-from pgjax.core.errors import InputError, once_each, quoted
+from pgjax.core.errors import InputError, lookup, once_each, quoted
 from pgjax.core.fields import ENV
+from pgjax.core.files import Arrays
+from pgjax.core.trees import Tree
 from pgjax.envs.make import make
 from pgjax.experiments.presets import preset, preset_steps
 
@@ -50,6 +53,33 @@ class LogUniform(Uniform):
         return self.low * (self.high / self.low) ** share
 
 
+class Integer(Uniform):
+    """A grid axis of whole numbers from `low` to `high`, both included, drawn at random."""
+
+    low: int
+    high: int
+    log: bool = False
+    """Whether the logarithm is what is uniform."""
+
+    def validate(self) -> None:
+        super().validate()
+        if self.log and self.low < 1:
+            raise InputError(f"low must be at least 1 in {self!r}")
+
+    def quantile(self, share: float) -> int:
+        ends = self.low - 0.5, self.high + 0.5
+        value = (LogUniform if self.log else Uniform)(*ends).quantile(share)
+        return min(max(round(value), self.low), self.high)
+
+
+class Start(NamedTuple):
+    """The stored agents that a task's runs begin with."""
+
+    identity: str
+    learned: Callable[[int, Tree], Arrays]
+    """For a seed and a fresh state's shapes, the arrays that it takes over."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Setting:
     """One point of a task's grid."""
@@ -65,7 +95,8 @@ class Task:
     An algorithm's name stands for its preset, whose budget is then the default for `steps`.
     A grid maps fields (`gamma`, `network.hidden`, `env.gravity`) to lists of values, or to
     `Uniform` and `LogUniform`, which are drawn together `samples` times from `search_seed`.
-    `name` and `env_name` label the results.
+    `name` and `env_name` label the results. Each value on an axis in `ablate` is shown as a method
+    of its own, and the other axes are chosen over. By default the axes of flags are ablated.
     """
 
     def __init__(
@@ -78,6 +109,7 @@ class Task:
         search_seed: int = 0,
         name: str | None = None,
         env_name: str | None = None,
+        ablate: str | Sequence[str] | None = None,
     ) -> None:
         self.env = make(env)
         if isinstance(algo, str):
@@ -89,6 +121,11 @@ class Task:
         self.name, self.env_name = name or algo.name, env_name or self.env.name
         self.chosen: dict[str, object] = {}
         """Values that an earlier sweep settled on, for the results to show."""
+        self.start: Start | None = None
+        self.parents: Path | None = None
+        """The folder of the runs that it goes on from, with other values."""
+        self.noted: dict[str, object] = {}
+        """What a search adds to the records."""
         if not isinstance(grid, Mapping | None):
             raise InputError(f"grid must map fields to lists of values, not be {quoted(grid)}")
         axes = [(fields.find_in(algo, self.env, str(k)), v) for k, v in (grid or {}).items()]
@@ -97,7 +134,12 @@ class Task:
         if bool(self._drawn) != (samples is not None):
             raise InputError("samples goes with Uniform or LogUniform axes: give both or neither")
         self._samples = checks.size("samples", 1 if samples is None else samples)
-        self._search_seed = checks.count("search_seed", search_seed)
+        self.search_seed = checks.count("search_seed", search_seed)
+        listed = {axis: x for axis, x in self.grid.items() if isinstance(x, list | range)}
+        if ablate is None:
+            ablate = [axis for axis, x in listed.items() if {True, False} <= _flags(x)]
+        named = [ablate] if isinstance(ablate, str) else ablate
+        self.ablated = [lookup("listed grid axis", axis, listed) for axis in named]
 
     @property
     def size(self) -> int:
@@ -111,7 +153,7 @@ class Task:
         values: dict[str, Any] = dict(self.grid)
         if self._drawn:
             drawn = {axis: self.grid[axis] for axis in self._drawn}
-            points = _draw(drawn, self._samples, self._search_seed)
+            points = _draw(drawn, self._samples, self.search_seed)
             values |= zip(drawn, map(list, zip(*points, strict=True)), strict=True)
         return values
 
@@ -130,6 +172,10 @@ class Task:
         of_env = {a.removeprefix(ENV): v for a, v in point.items() if a.startswith(ENV)}
         of_algo = {axis: value for axis, value in point.items() if not axis.startswith(ENV)}
         return Setting(self.algo.replace(**of_algo), make_with(self.env, of_env), point)
+
+
+def _flags(values: Sequence[object]) -> set[bool]:
+    return {x for x in values[:8] if isinstance(x, bool)}
 
 
 def label(value: object) -> Label:
@@ -153,7 +199,7 @@ def _draw(axes: Mapping[str, Uniform], samples: int, seed: int) -> list[list[flo
     for shares in zip(*(stream.random(samples) for stream in streams), strict=True):
         for attempt in range(_REDRAWS):
             drawn = zip(axes.values(), spares.random(len(axes)) if attempt else shares, strict=True)
-            point = [float(f"{x.quantile(share):.{9 if attempt else 6}g}") for x, share in drawn]
+            point = [rounded(x.quantile(share), 9 if attempt else 6) for x, share in drawn]
             key = np.array(point, np.float32).tobytes()
             inside = (
                 x.low <= value <= x.high for x, value in zip(axes.values(), point, strict=True)
@@ -166,6 +212,11 @@ def _draw(axes: Mapping[str, Uniform], samples: int, seed: int) -> list[list[flo
                 f"the range of {', '.join(axes)} is too narrow for {samples:,} different samples"
             )
     return list(points.values())
+
+
+def rounded(value: float, digits: int = 6) -> float:
+    """A drawn value, short enough to type again."""
+    return value if isinstance(value, int) else float(f"{value:.{digits}g}")
 
 
 def default_env(name: str) -> Env | None:

@@ -16,7 +16,7 @@ from pgjax.core.files import Arrays
 from pgjax.experiments.plan import Group, Run
 from pgjax.storage.states import state_from_arrays, state_to_arrays
 from pgjax.training.chunk import Chunk, Log
-from pgjax.training.program import Leaves, Program, configured, stack_leaves
+from pgjax.training.program import Compiled, Leaves, Program, configured, stack_leaves
 
 # Enough runs that calling a small program costs little beside running it.
 _SMALL_PROGRAM_WIDTH = 32
@@ -32,6 +32,8 @@ class Job:
     width: int
     """At least the number of runs; a short chunk is padded, to use the same compiled program."""
     has_checkpoint: bool = False
+    continues: int = 0
+    """The budget of the stored runs that it goes on from."""
     reached: int = 0
     rows: list[Log] = dataclasses.field(default_factory=list)
     reported: int = 0
@@ -43,7 +45,9 @@ class Job:
         """A job for each of the runs, from where this one's latest leg began."""
         for place, run in enumerate(self.runs):
             saved = self.saved and {name: x[place : place + 1] for name, x in self.saved.items()}
-            yield Job(self.group, [run], 1, reported=self.reported, saved=saved)
+            yield Job(
+                self.group, [run], 1, continues=self.continues, reported=self.reported, saved=saved
+            )
 
     def inputs(self, marks: list[int]) -> "Inputs":
         padded = self.runs + self.runs[-1:] * (self.width - len(self.runs))
@@ -59,6 +63,8 @@ class Inputs:
     seeds: np.ndarray
     count: int
     marks: list[int]
+    learned: Arrays = dataclasses.field(default_factory=dict)
+    """Arrays `[count, ...]` that take the place of those of the fresh states."""
 
 
 class Workers(Protocol):
@@ -98,10 +104,10 @@ def chunk_width(program: Program, runs: int, workers: int, vectorize: bool, memo
     return math.ceil(runs / chunks)
 
 
-def cut(group: Group, runs: Sequence[Run], width: int) -> Iterator[Job]:
+def cut(group: Group, runs: Sequence[Run], width: int, continues: int = 0) -> Iterator[Job]:
     """The jobs for a group's runs."""
     for first in range(0, len(runs), width):
-        yield Job(group, list(runs[first : first + width]), width)
+        yield Job(group, list(runs[first : first + width]), width, continues=continues)
 
 
 def train_leg(
@@ -120,15 +126,31 @@ def train_leg(
     with configured(program.settings):
         leaves = jax.device_put(inputs.leaves, device)
         chunk = None if saved is None else _unpack(program, saved, width, device)
+        first = None if saved is None else saved.get("first")
         try:
-            words = seed_words(inputs.seeds, program.settings["keys"])
-            chunk = chunk or Chunk.of(program, compiled.start(leaves, words))
+            if chunk is None:
+                chunk = _begun(program, compiled, leaves, inputs, device)
+                row = compiled.measure(leaves, chunk.states, chunk.totals)
+                first = _records({"step": np.zeros(width, np.int64)} | jax.device_get(row))
             for _ in chunk.run(program, compiled, leaves, inputs.marks, np.zeros(width, np.int64)):
                 if must_stop(chunk) or time.monotonic() > deadline:
                     break
         except (jax.errors.JaxRuntimeError, ValueError) as error:  # a callback's comes as either
             raise RunError(str(error).strip()) from error
-        return _pack(chunk, inputs.count)
+        return _pack(chunk, inputs.count) | (
+            {} if first is None else {"first": first[: inputs.count]}
+        )
+
+
+def _begun(
+    program: Program, compiled: Compiled, leaves: Leaves, inputs: Inputs, device: Any
+) -> Chunk:
+    states = compiled.start(leaves, seed_words(inputs.seeds, program.settings["keys"]))
+    if inputs.learned:
+        arrays = state_to_arrays(states) | _padded(inputs.learned, len(inputs.seeds))
+        states = state_from_arrays(arrays, program.state, (len(inputs.seeds),))
+        states = jax.device_put(states, device, may_alias=False)
+    return Chunk.of(program, states)
 
 
 def failed_log(program: Program, marks: list[int]) -> np.ndarray:
@@ -145,21 +167,30 @@ def _pack(chunk: Chunk, count: int) -> Arrays:
     arrays |= {"sums": np.array(chunk.totals.sums), "excess": np.array(chunk.totals.excess)}
     arrays["reached"] = np.full(count, chunk.reached)
     columns = chunk.log() if chunk.rows else {"step": np.zeros((count, 0), np.int64)}
-    arrays["log"] = np.empty(
-        columns["step"].shape, [(name, x.dtype) for name, x in columns.items()]
-    )
-    for name, column in columns.items():
-        arrays["log"][name] = column
+    arrays["log"] = _records(columns)
+    if len(chunk.row_sums) == len(chunk.rows):  # an earlier release's checkpoint had none
+        arrays["row_sums"] = np.stack([*chunk.row_sums, arrays["sums"]], 1)[:, :-1]
     return {name: array[:count] for name, array in arrays.items()}
 
 
+def _records(columns: Log) -> np.ndarray:
+    records = np.empty(columns["step"].shape, [(name, x.dtype) for name, x in columns.items()])
+    for name, column in columns.items():
+        records[name] = column
+    return records
+
+
+def _padded(arrays: Arrays, width: int) -> Arrays:
+    return {name: x[np.minimum(np.arange(width), len(x) - 1)] for name, x in arrays.items()}
+
+
 def _unpack(program: Program, saved: Arrays, width: int, device: Any) -> Chunk:
-    padding = np.minimum(np.arange(width), len(saved["log"]) - 1)
-    saved = {name: array[padding] for name, array in saved.items()}
+    saved = _padded(saved, width)
     states = state_from_arrays(saved, program.state, (width,))
     totals = program.totals.replace(sums=saved["sums"], excess=saved["excess"])
     states = jax.device_put(states, device, may_alias=False)
-    return Chunk(states, totals, rows_of(saved["log"]), int(saved["reached"][0]))
+    row_sums = list(saved["row_sums"].swapaxes(0, 1)) if "row_sums" in saved else []
+    return Chunk(states, totals, rows_of(saved["log"]), int(saved["reached"][0]), row_sums)
 
 
 def rows_of(log: Any) -> list[Log]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pgjax.core import text
-from pgjax.core.errors import InputError, by_name, quoted
+from pgjax.core.errors import InputError, by_name, match, quoted
 from pgjax.core.fields import ENV
 from pgjax.experiments.grid import Label, label
 
@@ -23,7 +23,20 @@ def _values(point: Mapping[str, object]) -> list[str]:
 
 def setting_name(record: Record) -> str:
     """A setting's algorithm and grid values."""
-    return ", ".join([record["algorithm"], *_values(record["point"])])
+    tuned = {a: v for a, v in record["point"].items() if a not in ablated(record)}
+    return ", ".join([method_name(record), *_values(tuned)])
+
+
+def ablated(record: Record) -> list[str]:
+    """The axes whose values make a setting another method."""
+    return [a for a in record.get("ablated", ()) if a in record["point"] and not a.startswith(ENV)]
+
+
+def method_name(record: Record, without: Sequence[str] = ()) -> str:
+    """A setting's algorithm with its values on the ablated axes, or the name given to that."""
+    point = {a: record["point"][a] for a in ablated(record) if a not in without}
+    is_named = record.get("method") and len(point) == len(ablated(record))
+    return record["method"] if is_named else ", ".join([record["algorithm"], *_values(point)])
 
 
 def task_name(record: Record, without: Sequence[str] = ()) -> str:
@@ -58,7 +71,7 @@ def departs_from_budget(record: Record) -> bool:
 def conditions(record: Record) -> tuple[str, str]:
     """A setting's budget with what it came to, and whether it was tuned if the record tells."""
     unit, taken = unit_of(record), record.get("steps_taken")
-    budget = f"{short_count(record['steps'])} {unit}"
+    budget = f"{short_count(record['steps'])} {unit}" if record["steps"] else "budget not given"
     if taken and departs_from_budget(record):
         budget += f", {short_count(taken)} {'taken' if unit == 'steps' else 'steps taken'}"
     return budget, record.get("tuned", "")
@@ -101,11 +114,11 @@ class Labels:
                 self.table[f"{name}_" if name in axes else name] = column
 
     def rivals(self, present: np.ndarray, by: Sequence[str] = ()) -> list[np.ndarray]:
-        """The numbers of the `present` settings, grouped by algorithm, task and these axes."""
+        """The numbers of the `present` settings, grouped by method, task and these axes."""
         groups: dict[tuple[object, ...], list[int]] = {}
         for number in np.flatnonzero(present).tolist():
             record = self._records[number]
-            key = record["algorithm"], task_name(record), *map(record["point"].get, by)
+            key = method_name(record), task_name(record), *map(record["point"].get, by)
             groups.setdefault(key, []).append(number)
         return list(map(np.array, groups.values()))
 
@@ -114,12 +127,16 @@ class Labels:
         found = self.names
         for name, value in by_name("label", wanted, ["algorithm", "env_name", *self._axes]).items():
             column = "env" if name == "env_name" else name
-            meant = _meant(name, label(value), found[column].dropna().unique().tolist())
-            if meant is None:
-                known = ", ".join(map(str, self.names[column].dropna().unique()[:12]))
-                raise InputError(f"no setting has {name}={quoted(value)}; the values are {known}")
-            found = found[found[column] == meant]
+            found = found[found[column] == self.meant(column, value, found)]
         return list(found.index)
+
+    def meant(self, column: str, value: object, among: pd.DataFrame | None = None) -> Label:
+        """The stored value that the user means by this one."""
+        stored = (self.names if among is None else among)[column].dropna().unique().tolist()
+        if (meant := _meant(column, label(value), stored)) is None:
+            known = ", ".join(map(str, self.names[column].dropna().unique()[:12]))
+            raise InputError(f"no setting has {column}={quoted(value)}; the values are {known}")
+        return meant
 
 
 def _meant(name: str, given: Label, stored: list[Label]) -> Label | None:
@@ -137,5 +154,5 @@ def _meant(name: str, given: Label, stored: list[Label]) -> Label | None:
 
 def _is_near(stored: Label, given: Label) -> bool:
     if isinstance(given, str) or isinstance(stored, str):
-        return str(stored).lower() == str(given).lower()
+        return match("value", str(given), [str(stored)]) is not None
     return bool(np.isclose(stored, given, rtol=1e-6, atol=0))

@@ -20,14 +20,17 @@ def adopt(plan: Plan, store: Store, verify: bool) -> None:
     if not store.has_manifest:
         return
     stored = store.manifest()
-    if stored["logging"] != plan.logging.record():
-        return
-    records = stored["settings"].items()
+    logging = plan.logging.record()
+    records = [(key, x) for key, x in stored["settings"].items() if x["logging"] == logging]
     ids = {record["identity"]: key for key, record in records if "identity" in record}
     unknown = {
         manifest.description(x): key for key, x in records if not isinstance(x["code"], dict)
     }
     for group in plan.groups if unknown else ():
+        if any(
+            "start" in plan.records[key] or "parent" in plan.records[key] for key in group.leaves
+        ):
+            continue
         twins = {key: unknown.get(manifest.description(plan.records[key])) for key in group.leaves}
         found = {new: old for new, old in twins.items() if old}
         if found and (not verify or _is_reproduced(plan, group, found, store)):

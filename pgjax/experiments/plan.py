@@ -2,28 +2,33 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from pgjax._cpu.digests import callback_fingerprint
+from pgjax._cpu.jaxprs import inputs_read
 from pgjax._cpu.kernels import on_cpu
 from pgjax.algorithms.wrappers.per_episode import PerEpisode
 from pgjax.core import checks, edits, text
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.fields import ENV
+from pgjax.experience.collectors import play_agent
 from pgjax.experiments.grid import Label, Setting, Task, label, make_with
+from pgjax.experiments.labels import task_name
 from pgjax.experiments.presets import provenance
-from pgjax.storage import stamps
+from pgjax.storage import agents, replay, stamps
+from pgjax.storage.paths import named_leaves
 from pgjax.training.budget import check_budget
 from pgjax.training.loop import Logging
-from pgjax.training.program import Leaves, Program, leaves_of, signature
+from pgjax.training.program import Leaves, Program, configured, leaves_of, signature
 from pgjax.training.programs import program_for
 
 MAX_RUNS = 1_000_000
@@ -36,7 +41,7 @@ Record = dict[str, Any]
 """What is stored about a setting. `docs/storage.md` lists its keys."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Group:
     """Settings that can be in one chunk: same program, same arrays, same budget."""
 
@@ -46,12 +51,29 @@ class Group:
     leaves: dict[str, Leaves] = dataclasses.field(default_factory=dict)
     """The program's inputs, by the setting's id."""
 
+    @functools.cached_property
+    def buffers(self) -> tuple[str, ...]:
+        """How the names of its replay's arrays begin, for the buffers that its policy ignores."""
+        state, (algo, env) = self.program.state, (self.example.algo, self.example.env)
+        if not (found := replay.buffers(state)):
+            return ()
+        with configured(self.program.settings):
+            trace = jax.make_jaxpr(lambda x: play_agent(algo, x, env, x.key, 1).returns)(state)
+        read = list(itertools.compress(named_leaves(state), inputs_read(trace, [True])))
+        return tuple(x for x in found if not any(name.startswith(x) for name in read))
+
 
 class Plan:
     """Everything about a sweep that is known before it runs."""
 
-    def __init__(self, tasks: Sequence[Task], seeds: int | Iterable[int], logging: Logging) -> None:
-        self.logging, self.seeds = logging, seed_list(seeds)
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        seeds: int | Iterable[int],
+        logging: Logging,
+        keep_replay: bool = False,
+    ) -> None:
+        self.logging, self.seeds, self.keep_replay = logging, seed_list(seeds), keep_replay
         _check_size(tasks, len(self.seeds))
         self.records: dict[str, Record] = {}
         self.settings: dict[str, Setting] = {}
@@ -97,6 +119,41 @@ class Plan:
     def groups(self) -> list[Group]:
         return list(self._groups.values())
 
+    @functools.cached_property
+    def _group_by_setting(self) -> dict[str, Group]:
+        return {setting: group for group in self.groups for setting in group.leaves}
+
+    def group_of(self, setting: str) -> Group:
+        return self._group_by_setting[setting]
+
+    @functools.cached_property
+    def pairs(self) -> dict[tuple[str, str], dict[str, Record]]:
+        """The records, by the names of their algorithm and environment."""
+        pairs: dict[tuple[str, str], dict[str, Record]] = {}
+        for key, record in self.records.items():
+            pairs.setdefault((record["algorithm"], record["env"]), {})[key] = record
+        return pairs
+
+    @functools.cached_property
+    def tasks_by_name(self) -> dict[str, Record]:
+        """A record for each environment, with its values on `env.` axes."""
+        return {task_name(record): record for record in self.records.values()}
+
+    def learned(self, setting: str, seed: int) -> dict[str, np.ndarray]:
+        """The arrays that a run takes over from the agent that it starts from, if any."""
+        start = self.task_of(setting).start
+        return start.learned(seed, self.group_of(setting).program.state) if start else {}
+
+    def task_of(self, setting: str) -> Task:
+        record = self.records[setting]
+        return self._tasks[record["algorithm"], record["env"]]
+
+    def config(self, setting: str) -> dict[str, object]:
+        """A setting's fields and budget, as numbers, flags and text."""
+        algo, record = self.settings[setting].algo, self.records[setting]
+        values = {name: label(value) for name, value in algo.fields().items()}
+        return values | {name: record[name] for name in ("steps", "env_settings")}
+
     def runs(self) -> list[Run]:
         """Every run, in a fixed order."""
         return [(setting, seed) for setting in self.records for seed in self.seeds]
@@ -132,7 +189,10 @@ class Plan:
         shared: Record = {
             "task": _hash(task.name, task.env_name, base, None),
             "tuned": f"{origin}, changed" if is_changed else origin,
+            "logging": self.logging.record(),
+            "ablated": task.ablated,
         }
+        shared |= task.noted | ({"start": task.start.identity} if task.start else {})
         labels = {axis: _labels(values) for axis, values in task.values.items()}
         for setting in settings:
             program, leaves = self._program(setting), self._leaves(setting)
@@ -141,7 +201,12 @@ class Plan:
             # Text cannot tell two versions of the code apart, but their traces can.
             code = {name: x for name, x in record["code"].items() if name != "task_values"}
             texts = record["algorithm_settings"], record["env_settings"]
-            key = _hash(texts, task.steps, code, task.name, task.env_name, self.logging.record())
+            if self.keep_replay and replay.buffers(program.state):
+                record["replay"] = True
+            more = [
+                (name, record[name]) for name in ("start", "parent", "replay") if name in record
+            ]
+            key = _hash(texts, task.steps, code, task.name, task.env_name, record["logging"], *more)
             if key in self.records:
                 raise InputError(
                     f"the grid of {task.name} holds the same setting twice: {setting.point}"
@@ -149,7 +214,11 @@ class Plan:
             self.settings[key], self.records[key] = setting, record
             arrays = tuple(id(leaf) for leaf in leaves if leaf.ndim)
             group = Group(program, setting, task.steps)
-            self._groups.setdefault((program, task.steps, arrays), group).leaves[key] = leaves
+            # Agents to start from may differ in which arrays they have.
+            kind = program, task.steps, arrays, str(record.get("start"))
+            if kind not in self._groups and task.start:
+                task.start.learned(self.seeds[0], program.state)  # refuses one that does not fit
+            self._groups.setdefault(kind, group).leaves[key] = leaves
 
     def _record(self, task: Task, setting: Setting) -> Record:
         program, (env, env_values) = self._program(setting), self._describe_env(setting.env)
@@ -183,6 +252,23 @@ class Plan:
                 return self._record(task, task.at(point))
         except InputError, KeyError:
             return None
+
+    def trains_as_stored(self, stored: Record, tables: Callable[[str], np.ndarray]) -> bool:
+        """Whether today's code is known to train a setting of another task as it was trained."""
+        same = (
+            key for key, x in self.records.items() if x["env_settings"] == stored["env_settings"]
+        )
+        env = next((self.settings[key].env for key in same), None)
+        try:
+            algo, env = agents.rebuild(stored, tables, None, env)
+            with edits.current((algo, env)):
+                program = program_for(algo, env, Logging(0), retrace=True)
+        except InputError:
+            return False
+        return (
+            isinstance(stored["code"], dict)
+            and program.code["training"] == stored["code"]["training"]
+        )
 
     def rename(self, ids: Mapping[str, str]) -> None:
         """Give some settings other ids. Their records keep the first as `identity`."""

@@ -1,10 +1,9 @@
 """`Results`: a sweep's curves and agents."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,22 @@ import pandas as pd
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks
 from pgjax.core.env import Env
-from pgjax.core.errors import InputError, lookup
-from pgjax.experiments import stored_agents
+from pgjax.core.errors import InputError, by_name, lookup
+from pgjax.experiments import status, views
 from pgjax.experiments.grid import Task
-from pgjax.experiments.labels import Labels, setting_name, task_name, unit_of
-from pgjax.experiments.plan import Plan, Record, Run
+from pgjax.experiments.labels import Labels, method_name, setting_name, task_name
+from pgjax.experiments.plan import Record
+from pgjax.experiments.score_table import ScoreTable
 from pgjax.experiments.scoreboard import Place, Scoreboard, worst_value
-from pgjax.experiments.store import Store, seeds_in
+from pgjax.experiments.store import Store
+from pgjax.experiments.stored_runs import LEADING, StoredRuns
+from pgjax.experiments.views import View
+from pgjax.storage import agents, stamps
+from pgjax.training.loop import MetricsFunction
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LEADING = ("step", "eval_return", "train_return", "diverged")
 _BEST = "Each algorithm's best setting, scored on seeds that did not choose it"
 
 
@@ -34,84 +37,87 @@ class Results:
     A run that diverged or has no score counts as the worst: −∞, or +∞ if `lower_is_better`.
     A metric that ends in `return`, `reward`, `loss`, `error`, `regret` or `cost` tells which it is.
     For any other, unless it is given, a setting with such a run has no score.
+    The score "auc" is the area under the curve of returns, divided by the run's steps.
     """
 
     def __init__(
-        self, store: Store, sweep: Callable[..., "Results"], plan: Plan | None = None
+        self,
+        view: View,
+        sweep: Callable[..., "Results"],
+        metrics: MetricsFunction | None = None,
+        choice: str = "final",
     ) -> None:
-        self._sweep = sweep
-        self._store, self._live = store, plan.settings if plan else {}
-        self.manifest = store.manifest()
-        """The stored description: settings, seeds, package versions and hardware."""
-        self.settings: dict[str, Record] = plan.records if plan else self.manifest["settings"]
+        self.view, self._sweep, self._metrics, self.choice = view, sweep, metrics, choice
+        places = dict.fromkeys(x.store for entry in view.values() for x in entry.sources)
+        self.stores = [place for place in places if isinstance(place, Store)]
+        self.path: Path = next(iter(self.stores or places)).path
+        """The folder that holds the results, or the first of several."""
+        self.manifest = self.stores[0].manifest() if self.stores else {}
+        """That folder's description: settings, seeds, package versions and hardware."""
+        self.settings: dict[str, Record] = {key: entry.record for key, entry in view.items()}
         """Each setting's record, by its id."""
-        self._seeds = {
-            setting: set(plan.seeds if plan else seeds_in(self.manifest, setting))
-            for setting in self.settings
-        }
         self.axes = list(dict.fromkeys(a for x in self.settings.values() for a in x["point"]))
-        logging = self.manifest["logging"]
-        evaluated = logging["evaluations"] and logging["episodes"]
+        logged = (record["logging"] for record in self.settings.values())
+        evaluated = all(x["evaluations"] and x["episodes"] for x in logged)
         self.score = "eval_return" if evaluated else "train_return"
-        self._metrics = plan.logging.metrics if plan else None
         self._boards: dict[tuple[str, bool | None], Scoreboard] = {}
         self._summaries: dict[Scoreboard, pd.DataFrame] = {}
-        self._logged: dict[str, set[str]] = defaultdict(set)
-        self._files: dict[Run, str] = {}
-        self._rows = self._read("curves", self._files)
-
-    @property
-    def path(self) -> Path:
-        """The folder that holds the results."""
-        return self._store.path
+        self.runs = StoredRuns(view)
+        self._rows = self.runs.rows
 
     @property
     def is_temporary(self) -> bool:
-        """Whether the folder is deleted with this object, as it is without `out`."""
-        return self._store.is_temporary
+        """Whether it has no folder that outlasts this object, as a sweep without `out` has not."""
+        return not self.stores or self.stores[0].is_temporary
 
-    def _read(self, folder: str, files: dict[Run, str]) -> pd.DataFrame:
-        """The rows of the wanted runs that are not in `files` yet, which are then added to it."""
-        parts = defaultdict(list)
-        for name, runs, log in self._store.logs(folder):
-            new = [run not in files and run[1] in self._seeds.get(run[0], ()) for run in runs]
-            runs = [run for run, is_new in zip(runs, new, strict=True) if is_new]
-            files.update(dict.fromkeys(runs, name))
-            if runs and log.size:
-                parts[log.dtype, log.shape[1]].append((runs, log[new]))
-        frames = []
-        for (_, length), chunks in parts.items():
-            settings, seeds = zip(*(run for runs, _ in chunks for run in runs), strict=True)
-            log = np.concatenate([log for _, log in chunks])
-            for name in log.dtype.names or ():
-                self._logged[name].update(settings)
-            log["diverged"] = np.maximum.accumulate(log["diverged"], axis=1)
-            frame = pd.DataFrame(log.ravel())
-            frame["setting"] = pd.Categorical(settings, list(self.settings)).repeat(length)
-            frame["seed"] = np.repeat(seeds, length)
-            frame["row"] = np.tile(np.arange(length), len(log))
-            frames.append(frame)
-        if not frames:
-            kinds = dict.fromkeys(_LEADING, float) | {"seed": int, "row": int, "diverged": bool}
-            frames = [pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()})]
-            frames[0]["setting"] = pd.Categorical([], list(self.settings))
-        return pd.concat(frames).sort_values(["setting", "seed", "row"], ignore_index=True)
+    def _showing(self, view: View, choice: str | None = None) -> Self:
+        return type(self)(view, self._sweep, self._metrics, choice or self.choice)
+
+    def select(self, **labels: object) -> Self:
+        """The runs with this `algorithm`, `env`, `seed` and these grid values, or any of a list."""
+        names, view = self.labels.names, self.view
+        for name, given in by_name(
+            "label", labels, ["algorithm", "env", "seed", *self.axes]
+        ).items():
+            values = list(given) if isinstance(given, list | set | range) else [given]
+            if name == "seed":
+                view = views.with_seeds(view, {checks.count("seed", x) for x in values})
+            else:
+                is_kept = names[name].isin([self.labels.meant(name, x) for x in values])
+                # A method without the axis, such as a baseline, stays.
+                view = {k: x for k, x in view.items() if is_kept[k] or pd.isna(names[name][k])}
+        if not view:
+            raise InputError(
+                f"no run has all of {', '.join(f'{k}={x}' for k, x in labels.items())}"
+            )
+        return self._showing(view)
+
+    def ablate(self, *axes: str) -> Self:
+        """The results with each value on these axes as a method, and all others chosen over."""
+        ablated = [lookup("grid axis", axis, self.axes) for axis in axes]
+        return self._showing(
+            views.coloured({k: x.changed(ablated=ablated, method=None) for k, x in self.view.items()})
+        )
+
+    def choose_by(self, score: str) -> Self:
+        """The results with settings chosen by their "final" return, or by its "auc"."""
+        return self._showing(self.view, lookup("score to choose by", score, ("final", "auc")))
+
+    def rename(self, names: Mapping[str, str]) -> Self:
+        """The results with these names for algorithms, ablated methods and environments."""
+        return self._showing(views.renamed(self.view, names))
+
+    def versions(self) -> pd.DataFrame:
+        """A row for each version in the folders, shown or not: what changed, and its runs."""
+        return pd.concat(
+            [*map(status.versions, self.stores)] or [pd.DataFrame()], ignore_index=True
+        )
 
     @functools.cached_property
     def as_run(self) -> dict[str, Record]:
         """The `settings`, each with `steps_taken`: its runs' median environment steps, or None."""
-        last = self._rows.groupby(["setting", "seed"], observed=True)["step"].last()
-        taken: dict[str, list[int]] = defaultdict(list)
-        in_episodes = {key for key, record in self.settings.items() if unit_of(record) != "steps"}
-        inner_steps = functools.cache(lambda name: self._store.inner_steps(name))
-        for run, steps in last.items():
-            if run[0] in in_episodes:
-                steps = inner_steps(self._files[run]).get(run)
-            taken[run[0]] += [] if steps is None else [steps]
-        return {
-            key: record | {"steps_taken": round(np.median(taken[key])) if taken[key] else None}
-            for key, record in self.settings.items()
-        }
+        taken = self.runs.steps_taken()
+        return {key: x | {"steps_taken": taken.get(key)} for key, x in self.settings.items()}
 
     @functools.cached_property
     def labels(self) -> Labels:
@@ -122,26 +128,36 @@ class Results:
         labels = self.labels.names.loc[frame["setting"].astype(str)].reset_index(drop=True)
         # A logged rate has the name of its field, and so may a grid axis; the axis keeps it.
         frame = frame.rename(columns={axis: f"{axis}_logged" for axis in self.axes})
-        first = [name for name in ("seed", *_LEADING) if name in frame]
+        first = [name for name in ("seed", *LEADING) if name in frame]
         rest = [name for name in frame if name not in (*first, "setting", "row")]
         return pd.concat([labels, frame[[*first, *rest, "setting"]].reset_index(drop=True)], axis=1)
 
-    def to_dataframe(self, unfinished: bool = False) -> pd.DataFrame:
-        """A row for each evaluation of each run. `unfinished` adds runs from their checkpoints."""
-        extra = [self._read("checkpoints", dict(self._files))] if unfinished else []
-        return self._labelled(pd.concat([self._rows, *(x for x in extra if len(x))]))
+    def to_dataframe(self, unfinished: bool = False, initial: bool = False) -> pd.DataFrame:
+        """A row for each evaluation of each run.
+
+        `unfinished` adds runs from their checkpoints, and `initial` each run's row at step 0.
+        """
+        rows = self._rows
+        if initial and len(self.runs.initial):
+            rows = pd.concat([rows, self.runs.initial]).sort_values(["setting", "seed", "row"])
+        extra = [self.runs.unfinished()] if unfinished else []
+        return self._labelled(pd.concat([rows, *(x for x in extra if len(x))]))
 
     def scoreboard(
         self, score: str | None = None, lower_is_better: bool | None = None
     ) -> Scoreboard:
         """One metric of every run, from which the tables and figures are made."""
         known = [name for name in self._rows if name not in ("setting", "seed", "row", "diverged")]
-        key = metric, _ = lookup("metric", score or self.score, known), lower_is_better
+        name = lookup("metric", score or self.score, [*known, "final", "auc"])
+        metric = name if name in known else self.score
+        key = name if name == "auc" else metric, lower_is_better
         if key not in self._boards:
             is_off = metric == "eval_return" and metric != self.score
-            logs_it = np.array([x in self._logged[metric] and not is_off for x in self.settings])
+            logs_it = np.array(
+                [x in self.runs.logged[metric] and not is_off for x in self.settings]
+            )
             worst = worst_value(metric, checks.optional(checks.boolean)("lower_is_better", key[1]))
-            self._boards[key] = Scoreboard(self._rows, metric, logs_it, worst)
+            self._boards[key] = Scoreboard(self._rows, metric, logs_it, worst, key[0] != metric)
         return self._boards[key]
 
     def scores(self, score: str | None = None, lower_is_better: bool | None = None) -> pd.DataFrame:
@@ -159,7 +175,7 @@ class Results:
         board = self.scoreboard(score, lower_is_better)
         if board not in self._summaries:
             table = self._table(list(map(board.own, range(len(self.settings)))), board)
-            pending = [len(seeds) for seeds in self._seeds.values()] - table["runs"]
+            pending = [len(entry.seeds) for entry in self.view.values()] - table["runs"]
             table = table.assign(pending=pending) if pending.any() else table
             self._summaries[board] = table.reset_index(drop=True)
         return self._summaries[board].copy()
@@ -168,20 +184,21 @@ class Results:
         labels = self.labels.table.iloc[[place.setting for place in places]]
         return labels.assign(**{name: x.to_numpy() for name, x in board.tally(places).items()})
 
-    def _rivals(self, by: Sequence[str] = ()) -> list[np.ndarray]:
+    def rivals(self, by: Sequence[str] = ()) -> list[np.ndarray]:
+        """The numbers of the settings with runs, grouped by method, task and the axes `by`."""
         return self.labels.rivals(self.scoreboard().runs.max(1) >= 0, by)
 
     @property
     def has_choice(self) -> bool:
         """Whether some algorithm has several settings on one task."""
-        return any(len(rivals) > 1 for rivals in self._rivals())
+        return any(len(rivals) > 1 for rivals in self.rivals())
 
     def first_places(self, by: Sequence[str] = ()) -> list[Place]:
         """Each algorithm's best setting on each task, with the runs that score it."""
         axes = [
             lookup("grid axis", axis, self.axes) for axis in ([by] if isinstance(by, str) else by)
         ]
-        return [self.scoreboard().places(rivals)[0] for rivals in self._rivals(axes)]
+        return [self.scoreboard(self.choice).places(rivals)[0] for rivals in self.rivals(axes)]
 
     def best(
         self, score: str | None = None, lower_is_better: bool | None = None, by: Sequence[str] = ()
@@ -197,8 +214,8 @@ class Results:
 
     def ranking(self) -> pd.DataFrame:
         """The settings by id, best first. A place among rivals is cross-validated, as in `best`."""
-        board = self.scoreboard()
-        groups = [board.places(rivals) for rivals in self._rivals()]
+        board = self.scoreboard(self.choice)
+        groups = [board.places(rivals) for rivals in self.rivals()]
         places = [place for group in groups for place in group]
         table = self._table(places, board)
         table["place"], table["of"] = [x.rank for x in places], [x.rivals for x in places]
@@ -217,21 +234,61 @@ class Results:
         """A setting's algorithm and grid values, as a legend shows them."""
         return setting_name(self.settings[setting])
 
+    def table(self, score: str | None = None, lower_is_better: bool | None = None) -> pd.DataFrame:
+        """Methods by environments. A cell is the best setting's IQM with its interval, as text."""
+        return ScoreTable(self, score, lower_is_better).frame()
+
+    def to_latex(
+        self,
+        score: str | None = None,
+        width: str | float = "column",
+        lower_is_better: bool | None = None,
+    ) -> str:
+        """The `table` for booktabs, to fit a "column", a "page" or so many inches.
+
+        A cell is bold unless another method is significantly better there.
+        """
+        return ScoreTable(self, score, lower_is_better).latex(width)
+
+    def to_markdown(self, score: str | None = None, lower_is_better: bool | None = None) -> str:
+        """The `table` in Markdown, with the same cells in bold."""
+        return ScoreTable(self, score, lower_is_better).markdown()
+
+    def compare(
+        self, method: str, baseline: str, score: str | None = None, margin: float | None = None
+    ) -> pd.DataFrame:
+        """A row for each task: the mean of `method` − `baseline` over seeds, with an interval.
+
+        `seeds_needed` would show a true difference of that size, or of `margin`, 80% of the time.
+        """
+        return ScoreTable(self, score).differences(method, baseline, margin)
+
+    def tuning_budgets(self) -> pd.DataFrame:
+        """A row for each method and task: the settings, runs and steps that its choice took."""
+        return ScoreTable(self).tuning_budgets()
+
     def plot(
-        self, score: str | None = None, limit: int = 7, lower_is_better: bool | None = None
+        self,
+        score: str | None = None,
+        limit: int = 7,
+        lower_is_better: bool | None = None,
+        width: str | float | None = None,
     ) -> "Figure":
         """Learning curves as a matplotlib figure, with a panel for each environment.
 
         If `limit` lines cannot show every setting, it shows the best, cross-validated as in `best`.
+        With a `width`, "column", "page" or inches, it is for a paper: a line for each method.
         """
-        from pgjax.analysis import plots
+        from pgjax.analysis import curve_figures
         from pgjax.experiments.curves import panels
 
-        judge, board = self.scoreboard(), self.scoreboard(score, lower_is_better)
+        board = self.scoreboard(score, lower_is_better)
         if not len(self._rows):
             raise InputError(f"no run in {self.path} has finished yet")
-        shown = panels(list(self.as_run.values()), self._rivals(), judge, board, limit)
-        return plots.learning_curves(list(shown), board.metric.replace("_", " ").capitalize())
+        shown = panels(self, board, checks.size("limit", limit) if width is None else None)
+        return curve_figures.learning_curves(
+            shown, board.metric.replace("_", " ").capitalize(), width
+        )
 
     def find(self, **labels: object) -> list[str]:
         """The ids of the settings with this `algorithm`, `env_name` and these grid values."""
@@ -239,21 +296,28 @@ class Results:
 
     def rescore(self, seeds: int = 16, **options: Any) -> "Results":
         """Train the `winners` again on seeds that the sweep never used; `options` go to `sweep`."""
-        logging = self.manifest["logging"]
+        winners = {key: self.settings[key] for key in self.winners()}
+        winners = {key: x for key, x in winners.items() if "sheet" not in x}
+        if not winners:
+            raise InputError("no setting has a finished run")
+        logging = next(iter(winners.values()))["logging"]
         if logging["metrics"] and not self._metrics and "metrics" not in options:
             raise InputError(
                 f"these runs logged the function {logging['metrics']}, which a folder cannot hold; "
                 "pass it as metrics=, or metrics=None to do without"
             )
         tasks = []
-        for setting in self.winners():
-            record = self.settings[setting]
-            names = {"name": record["algorithm"], "env_name": task_name(record)}
-            tasks.append(Task(*self.configuration(setting), record["steps"], **names))
+        for setting, record in winners.items():
+            if "parent" in record or ("start" in record and "start" not in options):
+                raise InputError(
+                    f"{record['algorithm']} went on from other agents, which fresh seeds lack; "
+                    "pass such agents as start="
+                )
+            what = *self.configuration(setting), record["steps"]
+            tasks.append(Task(*what, name=method_name(record), env_name=task_name(record)))
             tasks[-1].chosen = record["point"]
-        if not tasks:
-            raise InputError("no setting has a finished run")
-        first = max(spans[-1][1] for spans in self.manifest["seeds"].values())
+        used = (spans for x in self.stores for spans in x.manifest()["seeds"].values())
+        first = max(spans[-1][1] for spans in used)
         fresh = range(first, first + checks.size("seeds", seeds))
         kept = {key: logging[key] for key in ("evaluations", "episodes", "greedy")}
         kept["metrics"] = self._metrics
@@ -263,8 +327,23 @@ class Results:
         self, setting: str, algo: Algorithm | None = None, env: Env | None = None
     ) -> tuple[Algorithm, Env]:
         """A setting's algorithm and environment. Pass those that hold code of your own."""
-        record, live = self.settings[setting], self._live.get(setting)
-        return stored_agents.configuration(self._store, setting, record, live, algo, env)
+        return self._rebuilt(setting, algo, env, ("algo", "env"))
+
+    def environment(self, setting: str) -> Env:
+        """A setting's environment, for which the code of its algorithm is not needed."""
+        return self._rebuilt(setting, Algorithm(), None, ())[1]
+
+    def _rebuilt(
+        self, setting: str, algo: Algorithm | None, env: Env | None, needed: tuple[str, ...]
+    ) -> tuple[Algorithm, Env]:
+        """The `needed` ones that were not given are refused if their code has been edited since."""
+        record, _, live = self.view[setting]
+        unchecked = [part for part in needed if {"algo": algo, "env": env}[part] is None]
+        if live:
+            algo, env = live.algo if algo is None else algo, live.env if env is None else env
+        algo, env = agents.rebuild(record, self.runs.store_of(setting).table, algo, env)
+        stamps.check(record.get("stamp", {}), algo, env, unchecked)
+        return algo, env
 
     def agent(
         self,
@@ -289,19 +368,10 @@ class Results:
             varying = [name for name, x in self.labels.names.loc[found].items() if x.nunique() > 1]
             raise InputError(f"{len(found)} settings match; also give {', '.join(varying)}")
         setting = found[0]
-        seed = min(self._seeds[setting]) if seed is None else seed
-        return stored_agents.agent(
-            self._store,
-            setting,
-            self.settings[setting],
-            self._live.get(setting),
-            algo,
-            env,
-            seed=seed,
-            file=self._files.get((setting, seed)),
-            name=self.name(setting),
-            unfinished=unfinished,
-        )
+        seed = min(self.view[setting].seeds) if seed is None else seed
+        arrays = self.runs.state(setting, seed, unfinished)
+        algo, env = self._rebuilt(setting, algo, env, ("algo",))
+        return algo, agents.restore(arrays, algo, env)
 
     def __repr__(self) -> str:
         best = f"\n\n{_BEST}:\n{self.best().to_string(index=False)}" if self.has_choice else ""

@@ -42,8 +42,13 @@ class Place(NamedTuple):
 class Scoreboard:
     """Settings and runs go by their number here, and −1 is a run that does not exist."""
 
-    def __init__(self, rows: pd.DataFrame, metric: str, logs_it: np.ndarray, worst: float) -> None:
-        """`rows` are sorted by run. `logs_it` tells which settings have the metric at all."""
+    def __init__(
+        self, rows: pd.DataFrame, metric: str, logs_it: np.ndarray, worst: float, area: bool = False
+    ) -> None:
+        """`rows` are sorted by run. `logs_it` tells which settings have the metric at all.
+
+        A run's score is its last value or, with `area`, the mean height of its curve.
+        """
         self._rows, self.metric, self.worst = rows, metric, worst
         self._first = np.flatnonzero(rows["row"].to_numpy() == 0)
         self._last = np.append(self._first[1:], len(rows))[: len(self._first)] - 1
@@ -53,11 +58,23 @@ class Scoreboard:
         values = rows[metric].to_numpy()[self._last].astype(float)
         self.diverged = self.final["diverged"].to_numpy(bool)
         self.failed = (self.diverged | ~np.isfinite(values)) & logs_it[settings]
-        self.scores = np.where(self.failed, worst, values)
+        self._last_scores = self.scores = np.where(self.failed, worst, values)
+        if area and len(rows):
+            self.scores = np.where(self.failed, worst, self._areas())
         seeds, column = np.unique(self.final["seed"], return_inverse=True)
         self.runs = np.full((len(logs_it), max(len(seeds), 1)), -1)
         """`[settings, seeds]`."""
         self.runs[settings, column] = np.arange(len(settings))
+
+    def _areas(self) -> np.ndarray:
+        """Each row stands for the steps since the one before. A lone score at step 0 has none."""
+        run = np.cumsum(self._rows["row"].to_numpy() == 0)
+        values = self._rows[self.metric].astype(float).groupby(run).ffill().groupby(run).bfill()
+        steps = self._rows["step"].astype(float)
+        widths = steps - steps.groupby(run).shift(fill_value=0)
+        totals = (np.add.reduceat(np.asarray(x), self._first) for x in (values * widths, widths))
+        with np.errstate(invalid="ignore"):
+            return np.divide(*totals)
 
     @functools.cached_property
     def _merit(self) -> np.ndarray:
@@ -101,11 +118,14 @@ class Scoreboard:
         unscored = (failed & ~diverged).sum(1)
         return table.assign(unscored=unscored) if unscored.any() else table
 
-    def curves(self, place: Place) -> tuple[np.ndarray, np.ndarray]:
+    def curves(
+        self, place: Place, initial: pd.DataFrame | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The steps and the scores `[runs, points]` of a place's runs.
 
         A run is the worst once it has diverged. Until its last row, a row without a value repeats
-        the one before. A point is NaN while some run has had no value.
+        the one before. A point is NaN while some run has had no value. `initial` has the rows at
+        step 0, which come first if all the runs have one.
         """
         runs = place.runs[place.runs >= 0]
         first, last = self._first[runs, None], self._last[runs, None]
@@ -116,6 +136,10 @@ class Scoreboard:
         values = pd.DataFrame(values.astype(float)).ffill(axis=1).to_numpy()
         failed = diverged.astype(bool) | np.isinf(values)
         values = np.where(failed, self.worst, values)
-        values[:, -1] = self.scores[runs]
+        values[:, -1] = self._last_scores[runs]
         values[:, np.isnan(values).any(0)] = np.nan
+        if initial is not None and self.metric in initial:
+            own = self.final.iloc[runs, :2].merge(initial, "left")[self.metric].to_numpy(float)
+            if np.isfinite(own).all():
+                return np.insert(steps, 0, 0, axis=1), np.insert(values, 0, own, axis=1)
         return steps, values

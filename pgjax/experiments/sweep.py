@@ -4,7 +4,9 @@ import contextlib
 import math
 import shutil
 import signal
+import sys
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, overload
@@ -16,16 +18,18 @@ from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.core.memory import HOST, require_memory, tree_bytes
-from pgjax.experiments import migration
+from pgjax.experiments import fine_tuning, migration, status, views
 from pgjax.experiments.cluster import Cluster, connected
-from pgjax.experiments.driver import Callback, Driver, remaining_jobs
+from pgjax.experiments.driver import Callback, Driver, remaining_work
 from pgjax.experiments.grid import Task
 from pgjax.experiments.jobs import Job, Workers
-from pgjax.experiments.plan import Group, Plan, Run
+from pgjax.experiments.plan import Group, Plan, Run, seed_list
 from pgjax.experiments.processes import local_workers
 from pgjax.experiments.progress import progress_bar
 from pgjax.experiments.results import Results
+from pgjax.experiments.sheets import Sheet
 from pgjax.experiments.store import Store
+from pgjax.storage.paths import named_leaves
 from pgjax.training.chunk import one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction
 
@@ -47,6 +51,8 @@ class DryRun(NamedTuple):
     workers: int
     memory_bytes: int
     disk_bytes: int
+    notes: tuple[str, ...] = ()
+    """What has changed since the folder's last sweep."""
 
     def __str__(self) -> str:
         return (
@@ -55,7 +61,7 @@ class DryRun(NamedTuple):
             f"compilations  {self.compilations:,}\n"
             f"memory        about {decimal(self.memory_bytes)} over {self.workers} workers\n"
             f"disk          about {decimal(self.disk_bytes)}"
-        )
+        ) + "".join(f"\n{note}" for note in self.notes)
 
 
 Algorithms = (
@@ -68,11 +74,14 @@ class _Options(TypedDict, total=False):
 
     samples: int | None
     search_seed: int
+    ablate: str | Sequence[str] | None
+    start: Results | str | Path | None
+    keep_replay: bool
     evaluations: int
     episodes: int
     greedy: bool
     metrics: MetricsFunction | None
-    out: str | Path | None
+    out: str | Path | Store | None
     checkpoint_seconds: float
     callback: Callback | None
     progress: bool
@@ -124,11 +133,14 @@ def sweep(
     *,
     samples: int | None = None,
     search_seed: int = 0,
+    ablate: str | Sequence[str] | None = None,
+    start: Results | str | Path | None = None,
+    keep_replay: bool = False,
     evaluations: int = 10,
     episodes: int = 16,
     greedy: bool = False,
     metrics: MetricsFunction | None = None,
-    out: str | Path | None = None,
+    out: str | Path | Store | None = None,
     checkpoint_seconds: float = 60.0,
     callback: Callback | None = None,
     progress: bool = True,
@@ -146,9 +158,11 @@ def sweep(
         env: what `make` takes; or a list, or a dict that names them.
         steps: the environment steps of each run.
         seeds: a count or a list. Seed k is the run `train(algo, env, jax.random.key(k), steps)`.
-        grid, samples, search_seed: as for `Task`.
+        grid, samples, search_seed, ablate: as for `Task`.
+        start: agents to fine-tune: results or their folder, seed for seed, or one agent's file.
+        keep_replay: whether agents are stored with their replay, which training on needs.
         evaluations, episodes, greedy, metrics: as for `train`.
-        out: the folder to store in. The same call again resumes, and a larger one adds to it.
+        out: the folder to store in. Only the runs that it lacks are trained.
         checkpoint_seconds: how often unfinished runs are stored.
         callback: called with a dict for each new row of each run's log.
         devices: the local devices to use; all of them by default.
@@ -162,39 +176,62 @@ def sweep(
     index, shards = _shard(shard)
     if shards > 1 and out is None:
         raise InputError("shards need a folder to share: give out")
-    tasks = _tasks(algo, env, steps=steps, grid=grid, samples=samples, search_seed=search_seed)
+    how = {"grid": grid, "samples": samples, "search_seed": search_seed, "ablate": ablate}
+    tasks, seeds = tasks_of(algo, env, steps=steps, **how), seed_list(seeds)
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         raise InputError("a sweep always compiles; to debug with jit disabled, use pgjax.train")
-    plan, store = Plan(tasks, seeds, logging), Store(out)
+    if start is not None:
+        is_file = not isinstance(start, Results) and Path(start).expanduser().is_file()
+        source = Path(start) if is_file else start if isinstance(start, Results) else load(start)  # type: ignore[arg-type]
+        tasks = fine_tuning.started(tasks, source, seeds)
+    plan = Plan(tasks, seeds, logging, checks.boolean("keep_replay", keep_replay))
+    store = out if isinstance(out, Store) else Store(out)
     with plan.running():
         migration.adopt(plan, store, verify=not dry_run)
-    runs = plan.runs()[index::shards]
-    store.merged(plan)
+    runs, notes = plan.runs()[index::shards], store.merged(plan)[1]
     _require_room_for_curves(plan)
     with connected(client) as client:
         workers: Workers = (
             Cluster(plan, client, vectorize) if client else local_workers(plan, devices, vectorize)
         )
         if dry_run:
-            return _dry_run(plan, runs, store, workers)
+            return _dry_run(plan, runs, store, workers, notes)
         if store.is_temporary and not client:
             seconds = math.inf
-        with _stopping_on_sigterm(), plan.running(), store.running(plan, (index, shards)):
+        with (
+            _stopping_on_sigterm(),
+            plan.running(),
+            store.running(plan, (index, shards)) as scratch,
+        ):
             for machine in workers.machines:
                 store.note_machine(machine)
-            pending = remaining_jobs(plan, runs, store, workers)
-            _require_disk(_disk_bytes(plan, pending), store)
-            total = sum(job.group.steps * len(job.runs) for job in pending)
-            count = sum(len(job.runs) for job in pending)
-            shown = progress and bool(pending)
-            with one_thread_for_each_solve(), progress_bar(total, count, shown) as show:
-                Driver(plan, store, workers, seconds, callback).run(pending, show)
-    return Results(store, sweep, plan)
+            work = remaining_work(plan, runs, store, workers)
+            _require_disk(_disk_bytes(plan, work.jobs), store)
+            for note in notes if progress else ():
+                print(f"pgjax: {note}", file=sys.stderr)
+            for obstacle in work.obstacles:
+                warnings.warn(obstacle, stacklevel=2)
+            count = sum(len(job.runs) for job in work.jobs)
+            with (
+                one_thread_for_each_solve(),
+                progress_bar(work.steps, count, progress and count > 0) as show,
+                status.heartbeat(scratch, work.steps, count, show) as beat,
+            ):
+                Driver(plan, store, workers, seconds, callback).run(work, beat)
+    return Results(views.of_plan(store, plan), sweep, metrics)
 
 
-def load(path: str | Path) -> Results:
-    """The results in a folder, as far as they go if the sweep is still running."""
-    return Results(Store(path), sweep)
+def load(path: str | Path, *others: str | Path, version: int | str | None = None) -> Results:
+    """The results in these folders, as far as they go, and the scores in these CSV files.
+
+    It shows the current version of each method, or else the `version` of a number, or "all".
+    """
+    if version not in (None, "all"):
+        version = checks.size('version, if not "all",', version)
+    paths = dict.fromkeys(Path(x).expanduser().absolute() for x in (path, *others))
+    is_sheet = {x: x.suffix.lower() in (".csv", ".tsv") and not x.is_dir() for x in paths}
+    places: list[Store | Sheet] = [Sheet(x) if is_sheet[x] else Store(x) for x in paths]
+    return Results(views.of_places(places, version), sweep)
 
 
 class _Terminated(BaseException):
@@ -237,9 +274,15 @@ def _require_room_for_curves(plan: Plan) -> None:
 
 
 def _disk_bytes(plan: Plan, pending: Sequence[Job]) -> int:
+    def state_bytes(group: Group) -> int:
+        dropped = () if plan.keep_replay else group.buffers
+        leaves = named_leaves(group.program.state).items()
+        return tree_bytes([x for name, x in leaves if not name.startswith(dropped)])
+
     each = {
-        id(group): tree_bytes(group.program.state) + 4 * _log_values(plan, group)
-        for group in plan.groups
+        id(group): state_bytes(group)
+        + 4 * (1 + 2) * _log_values(plan, group)  # with the rows' sums
+        for group in dict.fromkeys(job.group for job in pending)
     }
     return sum(len(job.runs) * each[id(job.group)] for job in pending)
 
@@ -252,7 +295,8 @@ def _require_disk(needed: int, store: Store) -> None:
         )
 
 
-def _tasks(algo: Algorithms, env: object, **how: Any) -> list[Task]:
+def tasks_of(algo: Algorithms, env: object, **how: Any) -> list[Task]:
+    """A task for each algorithm and environment, unless they are tasks already."""
     algos = _named(algo)
     if not any(isinstance(x, Task) for _, x in algos):
         if env is None:
@@ -266,7 +310,7 @@ def _tasks(algo: Algorithms, env: object, **how: Any) -> list[Task]:
             for env_name, e in envs
         ]
     if env is not None or any(how.values()) or not all(isinstance(x, Task) for _, x in algos):
-        raise InputError("tasks bring their own env, steps and grid; give sweep only tasks")
+        raise InputError("tasks bring their own env, steps, grid and ablate; give sweep only tasks")
     return [task for _, task in algos]
 
 
@@ -284,16 +328,20 @@ def _shard(shard: str | tuple[int, int]) -> tuple[int, int]:
     return checks.whole(0, shards - 1)("the I of shard I/N", parts[0]), shards
 
 
-def _dry_run(plan: Plan, runs: Sequence[Run], store: Store, workers: Workers) -> DryRun:
-    pending = remaining_jobs(plan, runs, store, workers, repair=False)
+def _dry_run(
+    plan: Plan, runs: Sequence[Run], store: Store, workers: Workers, notes: list[str]
+) -> DryRun:
+    work = remaining_work(plan, runs, store, workers, repair=False)
+    pending = [job for job in work.jobs if job.continues < job.group.steps]
     chunk_bytes = [job.width * job.group.program.bytes_per_run for job in pending]
     return DryRun(
         settings=len(plan.records),
         runs=len(runs),
         runs_left=sum(len(job.runs) for job in pending),
-        steps_left=sum(len(job.runs) * job.group.steps for job in pending),
+        steps_left=work.steps,
         compilations=len({(job.group.program, job.width) for job in pending}),
         workers=workers.count,
         memory_bytes=sum(sorted(chunk_bytes)[-workers.count :]) + _curve_bytes(plan),
-        disk_bytes=_disk_bytes(plan, pending),
+        disk_bytes=_disk_bytes(plan, work.jobs),
+        notes=(*notes, *work.obstacles),
     )

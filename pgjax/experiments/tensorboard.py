@@ -40,7 +40,7 @@ class TensorBoard:
         values = [
             {"tag": name, "simple_value": float(value)}
             for name, value in row.items()
-            if name not in ("step", "seed") and isinstance(value, int | float)
+            if name not in ("step", "seed", "row") and isinstance(value, int | float)
             if not math.isnan(value)
         ]
         run.mkdir(parents=True, exist_ok=True)

@@ -2,24 +2,25 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from pgjax.analysis import plots, statistics
-from pgjax.core.errors import InputError, lookup
+from pgjax.analysis.widths import inches
 from pgjax.experiments.labels import (
     Record,
     budget_range,
     budgets_need_showing,
     conditions,
-    task_name,
+    method_name,
     unit_of,
 )
 from pgjax.experiments.results import Results
+from pgjax.experiments.score_table import places_by_method
 from pgjax.experiments.scoreboard import Place
+from pgjax.reporting.scales import Bounds, scales
 
 _STATISTICS = {"iqm": "IQM", "mean": "Mean", "median": "Median"}
 _LEVEL = 0.9
@@ -32,22 +33,25 @@ class Comparison:
     The runs of a chosen setting are the cross-validated ones, and a failed run scores −∞.
     """
 
-    def __init__(self, results: Results, bounds: Mapping[str, tuple[float, float]] | None) -> None:
+    def __init__(self, results: Results, bounds: Bounds | None = None) -> None:
         self._board, self._records = results.scoreboard(), list(results.as_run.values())
-        self._places: dict[str, dict[str, Place]] = {}
-        for place in results.first_places():
-            record, runs = self._records[place.setting], place.runs[place.runs >= 0]
-            if len(runs):
-                own = self._places.setdefault(record["algorithm"], {})
-                own[task_name(record)] = place._replace(runs=runs)
-        self.bounds = _bounds(results, bounds or {})
+        self._places = {
+            name: {
+                task: place._replace(runs=place.runs[place.runs >= 0])
+                for task, place in own.items()
+                if place.runs.max() >= 0
+            }
+            for name, own in places_by_method(results).items()
+        }
+        self._colours = {method_name(record): record["colour"] for record in self._records}
+        self.bounds = scales(results, bounds or {})
         self.scores = {
             name: [self._normalized(self._board.scores[own[x].runs], x) for x in self.bounds]
             for name, own in self._places.items()
             if own.keys() == self.bounds.keys()
         }
         """By algorithm, an array of runs for each task."""
-        self.left_out = sorted({x["algorithm"] for x in self._records} - set(self.scores))
+        self.left_out = sorted(set(self._colours) - set(self.scores))
         self._shows_budgets = budgets_need_showing(self._records)
 
     def _compared(self, name: str) -> list[Place]:
@@ -60,7 +64,11 @@ class Comparison:
         """The budgets where they matter, and whether the settings were tuned, over these tasks."""
         records: list[Record] = [self._records[place.setting] for place in places]
         budget = {"budget": budget_range(records)} if self._shows_budgets else {}
-        counts = Counter(filter(None, (conditions(record)[1] for record in records)))
+        origins = (
+            f"best of {place.rivals}" if place.rivals > 1 else conditions(record)[1]
+            for place, record in zip(places, records, strict=True)
+        )
+        counts = Counter(filter(None, origins))
         parts = [f"{x} on {count}" if count < len(records) else x for x, count in counts.items()]
         return budget | ({"tuned": "; ".join(parts)} if parts else {})
 
@@ -110,7 +118,7 @@ class Comparison:
         for (name, own), (task, (low, high)) in itertools.product(
             self._places.items(), self.bounds.items()
         ):
-            if place := own.get(task):
+            if (place := own.get(task)) and self._records[place.setting]["steps"]:
                 goal = low + _LEVEL * (high - low)
                 first = statistics.steps_to_reach(*self._board.curves(place), goal)
                 first[self._board.failed[place.runs]] = np.inf
@@ -123,51 +131,50 @@ class Comparison:
                 )
         return pd.DataFrame(rows)
 
-    def interval_figure(self) -> Figure:
-        """The aggregates as points with their intervals."""
-        table = self.aggregates()
-        labels = [plots.plain(self._label(name).replace(" (", "\n(")) for name in self.scores]
-        figure, axes = plots.panels(len(_STATISTICS), (3.6, 1.3 + 0.45 * len(table)))
-        for ax, (statistic, title) in zip(axes, _STATISTICS.items(), strict=True):
+    def interval_figure(self, width: str | float = "page") -> Figure:
+        """The aggregates as points with their intervals. A column has room for the IQM alone."""
+        table, width, points = self.aggregates(), inches(width), plots.PAPER_POINTS
+        shown = _STATISTICS if width > 5 else {"iqm": _STATISTICS["iqm"]}
+        labels = [plots.wrapped(self._label(name), 0.42 * width, points) for name in self.scores]
+        lines = np.array([label.count("\n") + 1.3 for label in labels])
+        places = np.cumsum(lines) - lines / 2
+        figure = plots.new_figure(width, 0.75 + lines.sum() * 1.2 * points / 72)
+        for column, (statistic, title) in enumerate(shown.items()):
+            ax = plots.new_axes(figure, 1, len(shown), column, points)
             estimates = table[[statistic, f"{statistic}_low", f"{statistic}_high"]].to_numpy()
             edges = plots.Edges(estimates)
-            for index, (value, *ends) in enumerate(estimates):
-                colour = plots.line_style(index)["color"]
-                ax.hlines(index, *edges.clip(ends), color=colour, linewidth=7, alpha=0.4)
-                ax.plot(value, index, "o", color=colour)
-                edges.mark(ax, [index], [value], colour, upright=False)
-            ax.set_yticks(table.index, labels if ax is axes[0] else [""] * len(table))
-            ax.set(title=title, xlabel=f"Normalised score{edges.key}", xlim=edges.limits)
-            ax.set_ylim(len(table) - 0.5, -0.5)
+            for name, at, (value, *ends) in zip(self.scores, places, estimates, strict=True):
+                colour = plots.line_style(self._colours[name])["color"]
+                ax.hlines(at, *edges.clip(ends), color=colour, linewidth=6, alpha=0.4)
+                ax.plot(value, at, "o", color=colour, markersize=4)
+                edges.mark(ax, [at], [value], colour, upright=False)
+            ax.set_yticks(places, [""] * len(table) if column else labels, size=points)
+            ax.set(xlim=edges.limits, ylim=(lines.sum(), 0))
+            ax.set_title(title, size=points)
+            ax.set_xlabel("Normalised score", size=points)
         return figure
 
-    def profile_figure(self) -> Figure:
-        """The share of runs above each normalised score."""
-        figure, (ax,) = plots.panels(1)
+    def profile_figure(self, width: str | float = "column") -> Figure:
+        """The share of runs above each normalised score. Of many methods, the best are coloured."""
+        width, points = inches(width), plots.PAPER_POINTS
+        ranked = self.aggregates().nlargest(len(plots.COLOURS), "iqm")["algorithm"].tolist()
+        named = [name for name in self.scores if name in ranked]
+        legend = plots.Legend.fitting(list(map(self._label, named)), width, points)
+        figure = plots.new_figure(width, min(0.66 * width, 2.6) + legend.height)
+        ax = plots.new_axes(figure, 1, 1, 0, points)
         everything = np.concatenate([[0, 1], *itertools.chain(*self.scores.values())])
         levels = np.linspace(everything[np.isfinite(everything)].min(), everything.max(), 101)
-        for index, (name, scores) in enumerate(self.scores.items()):
-            profile = statistics.performance_profile(scores, levels, self._confidence(name))
-            plots.band(ax, levels, profile, index, self._label(name))
-        ax.set(xlabel="Normalised score τ", ylabel="Share of runs above τ", ylim=(-0.02, 1.02))
-        ax.legend(frameon=False, fontsize="small")
+        for name in named:
+            profile = statistics.performance_profile(
+                self.scores[name], levels, self._confidence(name)
+            )
+            style = plots.line_style(self._colours[name])
+            plots.band(ax, levels, profile, self._label(name), linewidth=1.1, **style)
+        legend.add_to(figure, ax.lines)
+        for name in (name for name in self.scores if name not in named):
+            shares = np.mean([(runs > levels[:, None]).mean(1) for runs in self.scores[name]], 0)
+            ax.plot(levels, shares, color="0.85", linewidth=0.5, zorder=0.5)
+        ax.set_ylim(-0.02, 1.02)
+        ax.set_xlabel("Normalised score τ", size=points)
+        ax.set_ylabel("Share of runs above τ", size=points)
         return figure
-
-
-def _bounds(
-    results: Results, given: Mapping[str, tuple[float, float]]
-) -> dict[str, tuple[float, float]]:
-    """For each task, by default, the worst and the best score that any run had at any time."""
-    log, tasks = results.to_dataframe(), {k: task_name(x) for k, x in results.settings.items()}
-    scores = log[results.score].where(~log["diverged"] & np.isfinite(log[results.score]))
-    seen = scores.groupby(log["setting"].astype(str).map(tasks), sort=False).agg(["min", "max"])
-    # Where every run failed, any scale will do.
-    ends = seen.fillna({"min": 0.0, "max": 1.0}).itertuples()
-    bounds = {task: (float(low), float(high)) for task, low, high in ends}
-    envs = {tasks[setting]: record["env"] for setting, record in results.settings.items()}
-    for name, (low, high) in given.items():
-        if not low < high:
-            raise InputError(f"the bounds of {name} must be (low, high), not {(low, high)}")
-        name = lookup("environment", name, dict.fromkeys([*envs.values(), *envs]))
-        bounds |= {task: (low, high) for task in bounds if name in (task, envs[task])}
-    return bounds

@@ -17,7 +17,7 @@ Painter = Callable[[np.ndarray], Image.Image]
 """Takes an observation or, on a grid, the index of the agent's cell."""
 
 SIZE, _MOST_BARS = 400, 200
-_BLUE, _RED, _GREEN, _, _ORANGE, _SKY, _BLACK = COLOURS
+_BLUE, _RED, _GREEN, _, _ORANGE, _SKY, _BLACK, *_ = COLOURS
 _CELLS = {"#": "#444444", "G": _GREEN, "S": "#dddddd", "X": _RED, "H": _RED, "C": _RED}
 
 
@@ -91,7 +91,7 @@ def enlarged(pixels: np.ndarray) -> Image.Image:
 def _channels(obs: np.ndarray) -> Image.Image:
     """Each cell in the colour of its first active channel."""
     active = obs.reshape(*obs.shape[:2], -1) > 0
-    palette = np.array([ImageColor.getrgb(c) for c in (*COLOURS[:-1], "#F0E442", "#ffffff")])
+    palette = np.array([ImageColor.getrgb(c) for c in (*COLOURS[:6], "#F0E442", "#ffffff")])
     shade = np.where(np.arange(active.shape[-1]) < len(palette), 1.0, 0.55)[:, None]
     colours = shade * np.resize(palette, (active.shape[-1], 3))
     return enlarged(np.where(active.any(-1, keepdims=True), colours[active.argmax(-1)], 20))

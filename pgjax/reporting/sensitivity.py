@@ -12,15 +12,16 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 from pgjax.analysis import plots
+from pgjax.analysis.tables import cell
 from pgjax.experiments.labels import (
     Record,
     budget_range,
     budgets_need_showing,
     conditions,
+    method_name,
     task_name,
 )
 from pgjax.experiments.results import Results
-from pgjax.reporting.tables import cell
 
 _MAX_CELLS_A_SIDE = 16
 _MAX_PANELS = 12
@@ -34,7 +35,9 @@ def _best_at(results: Results, axes: tuple[str, ...]) -> pd.DataFrame:
     best = results.best(by=axes).dropna(subset=list(axes))
     records = [results.as_run[setting] for setting in best.index]
     shows_budgets = budgets_need_showing(results.as_run.values())
-    keys = [(record["algorithm"], task_name(record, without=axes)) for record in records]
+    keys = [
+        (method_name(record, without=axes), task_name(record, without=axes)) for record in records
+    ]
     lines: dict[tuple[str, str], list[Record]] = {}
     for key, record in zip(keys, records, strict=True):
         lines.setdefault(key, []).append(record)
@@ -42,22 +45,23 @@ def _best_at(results: Results, axes: tuple[str, ...]) -> pd.DataFrame:
     for key, own in lines.items():
         tuned = dict.fromkeys(filter(None, (conditions(record)[1] for record in own)))
         notes[key] = [budget_range(own), *tuned] if shows_budgets else list(tuned)
-    best["env"] = [task for _, task in keys]
+    best["algorithm"], best["env"] = [x for x, _ in keys], [task for _, task in keys]
+    best["colour"] = [record["colour"] for record in records]
     best["legend"] = [f"{x[0]} ({'; '.join(notes[x])})" if notes[x] else x[0] for x in keys]
     counts = best.groupby(["algorithm", "env"])[list(axes)].transform("nunique")
     return best[(counts > 1).all(axis=1)]
 
 
-def _is_numeric(values: pd.Series) -> bool:
+def is_numeric(values: pd.Series) -> bool:
     return all(isinstance(x, int | float) and not isinstance(x, bool) for x in values.tolist())
 
 
 def _ordered(values: pd.Series) -> list[object]:
     unique = values.drop_duplicates()
-    return sorted(unique.tolist()) if _is_numeric(unique) else unique.tolist()
+    return sorted(unique.tolist()) if is_numeric(unique) else unique.tolist()
 
 
-def _scale(values: pd.Series) -> str:
+def axis_scale(values: pd.Series) -> str:
     return "log" if values.min() > 0 and values.max() >= 10 * values.min() else "linear"
 
 
@@ -67,20 +71,21 @@ def _pages[Group](groups: list[Group]) -> Iterator[list[Group]]:
 
 def line_figures(results: Results) -> Iterator[tuple[str, Figure]]:
     """For each axis, the best IQM at each of its values: a panel a task."""
-    algorithms = results.labels.names["algorithm"].unique().tolist()
     for axis in results.axes:
         for page in _pages(list(_best_at(results, (axis,)).groupby("env", sort=False))):
-            figure, panels = plots.panels(len(page), (5.0, 3.5))
+            figure, panels = plots.panels(
+                len(page), (5.0, 3.8 + 0.2 * max(x["algorithm"].nunique() for _, x in page))
+            )
             for ax, (env, rows) in zip(panels, page, strict=True):
                 values = _ordered(rows[axis])
-                numeric = _is_numeric(rows[axis])
+                numeric = is_numeric(rows[axis])
                 edges = plots.Edges(rows[["iqm", "iqm_low", "iqm_high"]])
-                for name, own in rows.groupby("algorithm", sort=False):
+                for _, own in rows.groupby("algorithm", sort=False):
                     best = own.assign(x=[v if numeric else values.index(v) for v in own[axis]])
-                    _draw_line(ax, best.sort_values("x"), edges, algorithms.index(name), numeric)
+                    _draw_line(ax, best.sort_values("x"), edges, own["colour"].min(), numeric)
                 ax.set_ylim(edges.limits)
                 if numeric:
-                    ax.set_xscale(_scale(rows[axis]))
+                    ax.set_xscale(axis_scale(rows[axis]))
                 else:
                     names = [plots.plain(value) for value in values]
                     slanted: dict[str, Any] = (
@@ -91,7 +96,7 @@ def line_figures(results: Results) -> Iterator[tuple[str, Figure]]:
                 ax.set(
                     title=plots.plain(env), xlabel=plots.plain(axis), ylabel=f"Final IQM{edges.key}"
                 )
-                ax.legend(frameon=False, fontsize="small")
+                plots.legend_below(ax)
             yield axis, figure
 
 
@@ -127,8 +132,8 @@ def heat_maps(results: Results) -> Iterator[tuple[tuple[str, str], Figure]]:
 def _draw_cells(ax: Axes, rows: pd.DataFrame, across: str, up: str) -> ScalarMappable:
     xs, ys = _ordered(rows[across]), _ordered(rows[up])
     is_dense = len(rows.drop_duplicates([across, up])) == len(xs) * len(ys)
-    if not is_dense and _is_numeric(rows[across]) and _is_numeric(rows[up]):
-        ax.set(xscale=_scale(rows[across]), yscale=_scale(rows[up]))
+    if not is_dense and is_numeric(rows[across]) and is_numeric(rows[up]):
+        ax.set(xscale=axis_scale(rows[across]), yscale=axis_scale(rows[up]))
         failed = np.isneginf(rows["iqm"])
         ax.scatter(rows[across][failed], rows[up][failed], marker="x", color="black")
         rows = rows[~failed].sort_values("iqm")

@@ -220,5 +220,5 @@ def lines(
     """For each label, the mean of its `[runs, points]` with a 95% band, or its one exact curve."""
     for label, own in zip(labels, runs, strict=True):
         found = own if isinstance(own, Estimate) else mean(np.atleast_2d(own))
-        plots.band(ax, x, found, len(ax.lines), str(label), **style)
+        plots.band(ax, x, found, str(label), **plots.line_style(len(ax.lines)) | style)
     ax.legend(frameon=False, fontsize="small")

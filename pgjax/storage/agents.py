@@ -16,7 +16,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.spec import Spec
 from pgjax.core.state import TrainState
 from pgjax.envs.make import make
-from pgjax.storage import format_1, stamps
+from pgjax.storage import format_1, replay, stamps
 from pgjax.storage.states import state_from_arrays, state_to_arrays
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def restore(arrays: Mapping[str, Any], algo: Algorithm, env: Env) -> Any:
 
 def state_in(arrays: Mapping[str, Any], algo: Algorithm, env: Env) -> TrainState:
     """One run's state, from its arrays."""
-    like = state_shapes(algo, env)
+    like = replay.as_stored(state_shapes(algo, env), arrays)
     # A state from a Spec has no running environments until its first `collect`.
     has_run = any("/running/" in name for name in arrays)
     return state_from_arrays(arrays, like if has_run else _without_running(like))

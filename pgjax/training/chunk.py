@@ -37,6 +37,8 @@ class Chunk:
     rows: list[Log] = dataclasses.field(default_factory=list)
     reached: int = 0
     """The steps of the budget that every run has taken."""
+    row_sums: list[np.ndarray] = dataclasses.field(default_factory=list)
+    """Each row's `totals.sums`, with which a longer run merges rows."""
 
     @classmethod
     def of(cls, program: Program, states: TrainState) -> "Chunk":
@@ -72,6 +74,7 @@ class Chunk:
             self.reached = min(mark, int((steps - begun).min()))
             if row is not None:
                 self.rows.append({"step": steps} | {name: np.array(x) for name, x in row.items()})
+                self.row_sums.append(np.array(self.totals.sums))
                 self.totals = empty_totals(program, len(steps))
             yield
 

@@ -156,6 +156,16 @@ class Program:
         return np.any([inputs[: len(self._shapes)] for inputs in read], axis=0)
 
     @functools.cached_property
+    def averaged(self) -> list[str]:
+        """The columns of the log that come from the totals. `metrics` may have taken a name."""
+        trace, columns = self._traces.measure, sorted(self.row)
+        return [
+            name
+            for name in self.totals.names
+            if jaxprs.inputs_read(trace, [column == name for column in columns])[-2]
+        ]
+
+    @functools.cached_property
     def outcome(self) -> str:
         """Equal for programs that train and score alike, given equal values of the leaves read."""
         return digests.digest(*(jaxprs.prune(*outcome)[0] for outcome in self._outcomes))

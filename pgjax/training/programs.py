@@ -1,7 +1,10 @@
 """The programs that this process has traced, each used again while it is still the right one."""
 
+import contextlib
+import contextvars
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -18,6 +21,7 @@ from pgjax.training.program import Program, signature
 _KEPT = 64
 
 _programs: dict[Any, Program] = {}
+_retraced = contextvars.ContextVar[set[Program] | None]("retraced", default=None)
 _serials = itertools.count()
 
 
@@ -42,7 +46,9 @@ def program_for(algo: Algorithm, env: Env, logging: Logging, retrace: bool = Fal
             _programs.clear()
             jax.clear_caches()  # JAX holds the traces and executables too
         known = _programs.get((traits, _context.eval_shape()))
-        if retrace and _has_users_code(algo, env, logging):
+        retraced = _retraced.get()
+        is_trusted = retraced is not None and known in retraced
+        if retrace and not is_trusted and _has_users_code(algo, env, logging):
             with edits.traced_anew():
                 fresh = Program(*traits)
                 fresh.behaviour = stamps.behaviour(algo, env)
@@ -52,7 +58,16 @@ def program_for(algo: Algorithm, env: Env, logging: Logging, retrace: bool = Fal
                 known = fresh
             known.behaviour = fresh.behaviour
         program = _programs[traits, _context.eval_shape()] = known or Program(*traits)
+        if retrace and retraced is not None:
+            retraced.add(program)
         return program
+
+
+@contextlib.contextmanager
+def retracing_once() -> Iterator[None]:
+    """A context for the many sweeps of one call, between which the user edits nothing."""
+    with _retraced.set(set()):
+        yield
 
 
 def _has_users_code(algo: Algorithm, env: Env, logging: Logging) -> bool:

@@ -19,6 +19,7 @@ from pgjax.core.memory import default_devices
 from pgjax.core.state import TrainState
 from pgjax.core.trees import Tree
 from pgjax.envs.make import make
+from pgjax.storage.replay import require_buffers
 from pgjax.training import loop
 from pgjax.training.budget import check_budget
 from pgjax.training.chunk import Chunk, one_thread_for_each_solve
@@ -63,6 +64,7 @@ def train[State: TrainState](
     marks = logging.marks(checks.budget("steps", steps))
     if not isinstance(state, TrainState | None):
         raise InputError(f"state must come from init or train, not be a {type(state).__name__}")
+    require_buffers(state)
     known = None if state is None or is_traced(state) or np.ndim(state.surplus) else state
     check_budget(algo, int(known.steps) - int(known.surplus) if known else 0, marks[-1])
     kind = kind_for(key) if state is None else kind_of_key(state.key)  # type: ignore[arg-type]

@@ -29,6 +29,8 @@ from pgjax.types import (
 
 
 class SACState(pg.TrainState):
+    afresh = ("seen",)
+
     params: Params
     """The entries "actor", "critics" (a list of two) and "log_temperature"."""
     target_params: Params

@@ -25,6 +25,8 @@ from pgjax.types import (
 
 
 class TD3State(pg.TrainState):
+    afresh = ("seen", "since_actor")
+
     params: Params
     """The entries "actor" and "critics" (a list of two)."""
     target_params: Params

@@ -71,6 +71,8 @@ class Visits(NamedTuple):
 
 
 class IRLState(pg.TrainState):
+    afresh = ("expert_visits",)
+
     params: Params
     """The reward's."""
     opt_state: optax.OptState

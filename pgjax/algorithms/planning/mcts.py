@@ -9,6 +9,8 @@ from pgjax.types import DISCRETE, Fraction, Key, Metrics, NonNegative, Obs, Prob
 
 
 class MCTSState(pg.TrainState):
+    afresh = ("model",)
+
     model: pg.Env
     """The simulator."""
 

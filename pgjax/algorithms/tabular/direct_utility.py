@@ -19,6 +19,8 @@ from pgjax.types import (
 
 
 class DirectUtilityState(pg.TrainState):
+    afresh = ("episode", "last_visit")
+
     params: jax.Array
     """V, `[S]`."""
     visits: experience.Visits

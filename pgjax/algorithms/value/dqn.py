@@ -26,6 +26,8 @@ from pgjax.types import (
 
 
 class DQNState(pg.TrainState):
+    afresh = ("seen", "since_sync")
+
     params: Params
     """Q's."""
     target_params: Params

@@ -1,10 +1,4 @@
-"""Aggregate scores with bootstrap intervals (Agarwal et al. 2021).
-
-`scores` is an array `[runs]` or `[runs, environments]`, or a list with one array of runs for each
-environment, which may differ in length. Runs are resampled within their environment. A failed run
-scores −∞, or +∞ where lower is better. Where two arguments both label their environments, as data
-frames and series do, these are matched by label.
-"""
+"""Aggregates of scores, with bootstrap intervals."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
