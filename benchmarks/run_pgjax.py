@@ -103,7 +103,7 @@ def main(name: str) -> None:
         float(pg.evaluate(algo, state, env, jax.random.key(seed), 16).mean())
         for seed, state in enumerate(states)
     ]
-    step = jax.make_jaxpr(algo.step)(states[0], env)
+    step = jax.make_jaxpr(algo.step)(algo.init(jax.random.key(0), env), env)
     each_step = operations(prune(step, [True] * len(step.outvars))[0]) / algo.steps_per_iteration()
     figures |= {"steps": sum(int(x.steps) for x in states), "returns": returns}
     print(json.dumps(figures | {"limit": peak_operations() / each_step}))

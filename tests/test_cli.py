@@ -181,8 +181,8 @@ def test_sweep_report_and_watch(tmp_path, capsys):
     report = tmp_path / "big" / "report"
     page = (report / "index.html").read_text("utf-8")
     assert "=&lt;b&gt;50%_a" in page and "<b>50%" not in page
-    assert page.count("<img") == page.count('src="data:image/png') == 7
-    assert len(list(report.glob("figures/*.pdf"))) == len(list(report.glob("figures/*.png"))) == 7
+    assert page.count("<img") == page.count('src="data:image/png') == 10
+    assert len(list(report.glob("figures/*.pdf"))) == len(list(report.glob("figures/*.png"))) == 10
     with (report / "tables/summary.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert rows[0]["algorithm"] == "'=<b>50%_a"

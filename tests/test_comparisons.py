@@ -253,7 +253,7 @@ def test_a_sheet_joins_the_report_and_its_article_compiles(tmp_path):
         "sarsa (theirs.csv)",
         HOSTILE[1],
     ]
-    assert results.table()["four-by-three"].iloc[-1].startswith("0.550†")
+    assert results.table()["four-by-three"].iloc[-1].startswith("0.55†")
     assert not results.compare(HOSTILE[0], HOSTILE[1])["paired"].item()
     page = pg.report(results)
     assert "<b>*c*" not in page.read_text("utf-8")

@@ -92,6 +92,7 @@ def test_one_setting_serves_several_environments():
 
 
 @pytest.mark.parametrize("strategy", ["halving", "population"])
+@pytest.mark.exhaustive
 def test_a_killed_search_ends_as_an_undisturbed_one(strategy, sweeps, tmp_path, monkeypatch):
     options = {"env": Payout(1.0, 0.3), "strategy": strategy, "budget": 800}
     calm, total, counted = tune(**options), sum(sweeps), arena.sweep
@@ -115,6 +116,7 @@ def test_a_killed_search_ends_as_an_undisturbed_one(strategy, sweeps, tmp_path, 
         assert sum(sweeps) == total
 
 
+@pytest.mark.exhaustive
 def test_the_winner_of_a_population_follows_its_schedule_on_fresh_seeds():
     tuned = tune(Payout(2.5), strategy="population", budget=800)
     assert tuned.schedule["goal"].nunique() > 1 and tuned.steps == 800
@@ -133,7 +135,7 @@ def test_among_equal_settings_the_reported_score_is_unbiased():
     """Every setting's true score is 0. The control is the score that chose the winner."""
     reported, chosen = [], []
     for number in range(24):
-        space, seeds = {"rate": pg.Uniform(0.99, 1)}, range(4 * number, 4 * number + 4)
+        space, seeds = {"rate": pg.Uniform(0.99, 1)}, range(32 * number, 32 * number + 32)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
                 arena.Arena, "clear", lambda self, _, seen=(seen := []): seen.append(self)

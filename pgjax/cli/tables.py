@@ -24,6 +24,7 @@ def print_frame(title: str, table: "pd.DataFrame") -> None:
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print cells as plain text, whole: folded in a terminal, and on one line in a file."""
     table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    table.min_width = len(title)
     for column in columns:
         table.add_column(Text(column), overflow="fold")
     for row in rows:

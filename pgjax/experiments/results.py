@@ -96,7 +96,9 @@ class Results:
         """The results with each value on these axes as a method, and all others chosen over."""
         ablated = [lookup("grid axis", axis, self.axes) for axis in axes]
         return self._showing(
-            views.coloured({k: x.changed(ablated=ablated, method=None) for k, x in self.view.items()})
+            views.coloured(
+                {k: x.changed(ablated=ablated, method=None) for k, x in self.view.items()}
+            )
         )
 
     def choose_by(self, score: str) -> Self:
