@@ -78,6 +78,7 @@ def test_an_exported_policy_acts_as_the_agent_does(algo, spec, tmp_path):
     state = scrambled(algo, spec, rng)
     samples = not isinstance(algo, pg.SAC | pg.TD3)
     model = onnxruntime.InferenceSession(pg.export(algo, state, spec, tmp_path / "a.onnx", samples))
+    assert jnp.cumsum.__module__.startswith("jax.")
     memory = theirs = algo.initial_memory(state, ROWS)
     for _ in range(4):
         obs = observations(spec, rng)

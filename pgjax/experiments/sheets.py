@@ -5,6 +5,7 @@ import difflib
 import hashlib
 import io
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -170,7 +171,10 @@ def _runs(
 
 def _spelt_alike(cells: list[_Cell]) -> list[str]:
     """The names, of which none may differ from another only in its case."""
-    names, seen = [" ".join(cell.text.split()) for cell in cells], dict[str, str]()
+    names, seen = (
+        [" ".join(unicodedata.normalize("NFC", cell.text).split()) for cell in cells],
+        dict[str, str](),
+    )
     for cell, name in zip(cells, names, strict=True):
         if (first := seen.setdefault(name.casefold(), name)) != name:
             raise InputError(

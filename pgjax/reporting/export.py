@@ -29,6 +29,19 @@ _TRIED_ROWS = 7
 Named = dict[str, Tree]
 
 
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    """Silence the converter, and undo the one patch of JAX that it leaves behind."""
+    level, cumsum = logging.root.manager.disable, jnp.cumsum
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(level)
+        jnp.cumsum = cumsum
+
+
+@_contained()
 def export(
     algo: Algorithm,
     state: TrainState,
@@ -59,8 +72,7 @@ def export(
     shapes = [jax.ShapeDtypeStruct(("batch", *x.shape[1:]), x.dtype) for x in inputs.values()]
     names = {"input_names": list(inputs), "output_names": outputs}
     try:
-        with _quiet():
-            model = converter.to_onnx(function, shapes, model_name="policy", opset=_OPSET, **names)
+        model = converter.to_onnx(function, shapes, model_name="policy", opset=_OPSET, **names)
         del model.graph.value_info[:]  # the converter gets some inner shapes wrong
         model.producer_name = _PRODUCER
         onnx.helper.set_model_props(
@@ -151,13 +163,3 @@ def _slice_by_taking(equation: JaxprEqn) -> Callable[..., jax.Array] | None:
         return table
 
     return taken if equation.primitive.name == "dynamic_slice" else None
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)
