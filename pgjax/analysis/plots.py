@@ -18,8 +18,10 @@ from numpy.typing import ArrayLike
 from pgjax.analysis.statistics import Estimate
 
 # Okabe and Ito's palette, less its yellow, which is faint on white, and then three of Tol's.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-COLOURS += ("#882255", "#999933", "#332288")  # type: ignore[assignment]
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
 DASHES = ("-", "--", ":", "-.")
 MAX_LINES = 21
 PAPER_POINTS = 8

@@ -16,16 +16,9 @@ from pgjax.experiments.sweep import load
 from pgjax.tuning.tune import tune
 
 _OPTIONS = (
-    "seeds",
-    "budget",
-    "strategy",
-    "choose_by",
-    "batch",
-    "search_seed",
-    "episodes",
-    "greedy",
+    *("seeds", "budget", "strategy", "choose_by", "batch", "search_seed", "episodes", "greedy"),
+    *("checkpoint_seconds", "client"),
 )
-_OPTIONS += ("checkpoint_seconds", "client")  # type: ignore[assignment]
 
 
 def run(options: argparse.Namespace) -> None:

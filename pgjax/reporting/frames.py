@@ -17,7 +17,7 @@ Painter = Callable[[np.ndarray], Image.Image]
 """Takes an observation or, on a grid, the index of the agent's cell."""
 
 SIZE, _MOST_BARS = 400, 200
-_BLUE, _RED, _GREEN, _, _ORANGE, _SKY, _BLACK, *_ = COLOURS
+_BLUE, _RED, _GREEN, _, _ORANGE, _SKY, _BLACK = COLOURS[:7]
 _CELLS = {"#": "#444444", "G": _GREEN, "S": "#dddddd", "X": _RED, "H": _RED, "C": _RED}
 
 
