@@ -2,14 +2,12 @@
 
 import copy
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pgjax.core import files
 from pgjax.core.errors import InputError
 from pgjax.core.files import Arrays
 from pgjax.core.trees import Tree
@@ -17,7 +15,7 @@ from pgjax.experiments.grid import Start, Task
 from pgjax.experiments.labels import method_name
 from pgjax.experiments.results import Results
 from pgjax.storage import format_1, replay
-from pgjax.storage.agents import check_format
+from pgjax.storage.agents import read_archive
 from pgjax.storage.paths import named_leaves
 
 # Without these the policy would be another one.
@@ -27,21 +25,15 @@ _ESSENTIAL = re.compile(r"state(/inner)*/(params|normalizer/obs)(/|$)")
 def started(tasks: Sequence[Task], source: Results | Path, seeds: Sequence[int]) -> list[Task]:
     """Copies of the tasks that begin with the agents of these results, or of this file."""
     copies = list(map(copy.copy, tasks))
+    shared = _from_file(source.expanduser()) if isinstance(source, Path) else None
     for task in copies:
-        if isinstance(source, Path):
-            task.start = _from_file(source.expanduser())
-        else:
-            task.start = _from_results(source, task, seeds)
+        task.start = _from_results(source, task, seeds) if isinstance(source, Results) else shared
     return copies
 
 
 def _from_file(path: Path) -> Start:
     """Every seed starts from the agent that `save_agent` wrote."""
-    with files.open_arrays(path) as archive:
-        if "record" not in archive:
-            raise InputError(f"{path} is not an agent that save_agent wrote")
-        check_format(json.loads(archive["record"].item()).get("format"), path)
-        arrays = {name: archive[name] for name in archive if name.startswith("state/")}
+    arrays = {name: x for name, x in read_archive(path)[0].items() if name.startswith("state/")}
     content = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         content.update(name.encode() + array.tobytes())

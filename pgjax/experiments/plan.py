@@ -187,7 +187,7 @@ class Plan:
         origin = provenance(task.algo, task.env, task.steps)
         is_changed = task.grid and origin in ("tuned", "published")
         shared: Record = {
-            "task": _hash(task.name, task.env_name, base, None),
+            "task": digest(task.name, task.env_name, base, None),
             "tuned": f"{origin}, changed" if is_changed else origin,
             "logging": self.logging.record(),
             "ablated": task.ablated,
@@ -206,7 +206,9 @@ class Plan:
             more = [
                 (name, record[name]) for name in ("start", "parent", "replay") if name in record
             ]
-            key = _hash(texts, task.steps, code, task.name, task.env_name, record["logging"], *more)
+            key = digest(
+                texts, task.steps, code, task.name, task.env_name, record["logging"], *more
+            )
             if key in self.records:
                 raise InputError(
                     f"the grid of {task.name} holds the same setting twice: {setting.point}"
@@ -323,7 +325,8 @@ def _precision(program: Program) -> str:
     return f"{settings} on a {jax.default_backend()}{'' if on_cpu() else ' in the plain forms'}"
 
 
-def _hash(*parts: object) -> str:
+def digest(*parts: object) -> str:
+    """An id for these plain values."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import difflib
-import hashlib
 import io
 import re
 import unicodedata
@@ -15,7 +14,7 @@ import numpy as np
 
 from pgjax.core import checks
 from pgjax.core.errors import InputError, match, quoted
-from pgjax.experiments.plan import Record, Run
+from pgjax.experiments.plan import Record, Run, digest
 from pgjax.training.loop import Logging
 
 MAX_BYTES = 200 * 2**20
@@ -64,7 +63,7 @@ class Sheet:
             raise InputError(f"{path}: {error}") from error
 
     def _add(self, name: str, env: str, runs: dict[int, dict[int, float]]) -> None:
-        key = hashlib.sha256(repr((str(self.path), name, env)).encode()).hexdigest()[:16]
+        key = digest(str(self.path), name, env)
         log = _aligned(runs, f"{name} on {env}")
         self._logs[key] = [(key, seed) for seed in runs], log
         self.seeds[key] = frozenset(runs)

@@ -87,12 +87,12 @@ class Store:
     def _is_free(self) -> bool:
         """Whether a folder without a manifest is empty, or is a sweep's that has lost it."""
         signs = "locks/shard-*-of-*", "searches/.pgjax"
-        if any(map(self.chunks, _FOLDERS)) or any(any(self.path.glob(x)) for x in signs):
+        if any(map(self._chunks, _FOLDERS)) or any(any(self.path.glob(x)) for x in signs):
             return True
         visible = [path for path in self.path.iterdir() if not path.name.startswith(".")]
         return all(x.name in _FOLDERS and x.is_dir() and not any(x.glob("[!.]*")) for x in visible)
 
-    def chunks(self, folder: str) -> list[Path]:
+    def _chunks(self, folder: str) -> list[Path]:
         """The archives in one of its folders that pgjax wrote."""
         return sorted(x for x in (self.path / folder).glob("*.npz") if _OWN_NAME.fullmatch(x.name))
 
@@ -228,7 +228,7 @@ class Store:
 
     def first_rows(self) -> Iterator[tuple[str, list[Run], np.ndarray]]:
         """As `logs`, with each finished run's row `[runs, 1]` at step 0. Format 1 has none."""
-        for path in self.chunks("curves"):
+        for path in self._chunks("curves"):
             with contextlib.suppress(DamagedFile), files.open_arrays(path) as archive:
                 yield path.name, runs_in(archive), archive["first"][:, None]
 
@@ -240,7 +240,7 @@ class Store:
         A damaged file is named in a warning and passed over. A sweep gives the runs that it needs
         as `verify`: their states are read too, and a damaged chunk gets the suffix `.damaged`.
         """
-        for path in self.chunks(folder):
+        for path in self._chunks(folder):
             states = self.path / ("agents" if folder == "curves" else folder) / path.name
             try:
                 with files.open_arrays(path) as archive:

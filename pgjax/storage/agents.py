@@ -61,16 +61,22 @@ def read_agent(
     path: str | Path, algo: Algorithm | None = None, env: Env | None = None
 ) -> tuple[Algorithm, Any, Env]:
     """As `load_agent`, with the environment too."""
-    with files.open_arrays(Path(path)) as archive:
-        arrays = dict(archive)
-        if "record" not in arrays:
-            raise InputError(f"{path} is not an agent that save_agent wrote")
-        record = json.loads(arrays["record"].item())
-    check_format(record.get("format"), Path(path))
+    arrays, record = read_archive(Path(path))
     unchecked = ["algo"] if algo is None else []
     algo, env = rebuild(record, lambda key: arrays[f"arrays/{key}"], algo, env)
     stamps.check(record.get("stamp", {}), algo, env, unchecked)
     return algo, restore(arrays, algo, env), env
+
+
+def read_archive(path: Path) -> tuple[files.Arrays, dict[str, Any]]:
+    """The arrays and the record that `save_agent` wrote."""
+    with files.open_arrays(path) as archive:
+        arrays = dict(archive)
+        if "record" not in arrays:
+            raise InputError(f"{path} is not an agent that save_agent wrote")
+        record = json.loads(arrays["record"].item())
+    check_format(record.get("format"), path)
+    return arrays, record
 
 
 def rebuild(

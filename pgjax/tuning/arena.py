@@ -7,7 +7,6 @@ that is run again comes back to where it was killed without training.
 import contextlib
 import copy
 import dataclasses
-import hashlib
 import shutil
 import sys
 import warnings
@@ -19,6 +18,7 @@ import numpy as np
 from pgjax.core.errors import InputError, RunError
 from pgjax.experiments.grid import Label, Task, label
 from pgjax.experiments.labels import short_count
+from pgjax.experiments.plan import digest
 from pgjax.experiments.results import Results
 from pgjax.experiments.status import prune
 from pgjax.experiments.sweep import load, sweep
@@ -50,10 +50,6 @@ class Trial:
     @property
     def rows(self) -> int:
         return max((curve.shape[1] - 1 for curve in self.curves.values()), default=0)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 class Arena:

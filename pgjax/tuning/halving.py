@@ -6,11 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pgjax.tuning.arena import FAILED, FIRST_SEED, ROWS, Arena, Trial, digest
+from pgjax.experiments.plan import digest
+from pgjax.tuning.arena import FAILED, FIRST_SEED, ROWS, Arena, Trial
 from pgjax.tuning.space import Seen
-
-FEWEST_RUNS = 4
-"""The smallest budget, in whole runs."""
 
 # The rows at which trials are judged, and the share of them that then goes on.
 _CUTS = {3: 1 / 3, 6: 1 / 2}

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pgjax.tuning.arena import FAILED, FIRST_SEED, ROWS, Arena, Trial, digest
-
-FEWEST_RUNS = 4
-"""The smallest budget, in whole runs."""
+from pgjax.experiments.plan import digest
+from pgjax.tuning.arena import FAILED, FIRST_SEED, ROWS, Arena, Trial
 
 _REPLACED, _REDRAWN, _NUDGE = 0.25, 0.25, 0.15
 _TRIES = 200

@@ -16,7 +16,7 @@ from pgjax.experiments.cluster import connected
 from pgjax.experiments.grid import Task, Uniform
 from pgjax.experiments.labels import short_count
 from pgjax.experiments.locks import locked
-from pgjax.experiments.plan import Plan, seed_list
+from pgjax.experiments.plan import Plan, digest, seed_list
 from pgjax.experiments.results import Results
 from pgjax.experiments.store import Store
 from pgjax.experiments.sweep import Algorithms, sweep, tasks_of
@@ -24,7 +24,7 @@ from pgjax.training.loop import Logging
 from pgjax.training.program import signature
 from pgjax.training.programs import retracing_once
 from pgjax.tuning import halving, population
-from pgjax.tuning.arena import FIRST_SEED, ROWS, Arena, Trial, digest
+from pgjax.tuning.arena import FIRST_SEED, ROWS, Arena, Trial
 from pgjax.tuning.importance import importances
 from pgjax.tuning.journal import FOLDER, Journal
 from pgjax.tuning.space import Axis, Space, default_space, require_optuna
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 STRATEGIES = ("halving", "population")
-_USUAL_RUNS, _MOST_RUNS, _MOST_MEMBERS = 30, 10_000, 1000
+_FEWEST_RUNS, _USUAL_RUNS, _MOST_RUNS, _MOST_MEMBERS = 4, 30, 10_000, 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -243,12 +243,11 @@ def _along(task: Task, space: Space, axis: str, strategy: str) -> Task:
 
 def _checked_budget(budget: int | str | None, run_cost: int, strategy: str) -> int:
     budget = _USUAL_RUNS * run_cost if budget is None else checks.budget("budget", budget)
-    fewest = (halving if strategy == "halving" else population).FEWEST_RUNS
     most = _MOST_RUNS if strategy == "halving" else _MOST_MEMBERS
-    if not fewest * run_cost <= budget <= most * run_cost:
+    if not _FEWEST_RUNS * run_cost <= budget <= most * run_cost:
         raise InputError(
-            f"budget is the steps of the whole search, from {short_count(fewest * run_cost)} "
-            f"({fewest} runs) to {short_count(most * run_cost)}, not {short_count(budget)}"
+            f"budget is the steps of the whole search, from {short_count(_FEWEST_RUNS * run_cost)} "
+            f"({_FEWEST_RUNS} runs) to {short_count(most * run_cost)}, not {short_count(budget)}"
         )
     return budget
 
