@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from scipy import stats
 
 import pgjax as pg
 from pgjax.analysis import latex
+from pgjax.cli.main import main
 from pgjax.reporting.scales import random_score, scales
 
 HOSTILE = [
@@ -262,3 +264,65 @@ def test_a_sheet_joins_the_report_and_its_article_compiles(tmp_path):
         command = ["pdflatex", "-halt-on-error", "paper.tex"]
         subprocess.run(command, cwd=page.parent, check=True, capture_output=True)
         assert "Overfull" not in (page.parent / "paper.log").read_text("latin-1")
+
+
+class Coin(pg.Env):
+    """One step, which pays `PRIZE` for the action 1."""
+
+    @property
+    def spec(self):
+        return pg.Spec(pg.Discrete(1), pg.Discrete(2), 1)
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.int32(0)
+
+    def step(self, key, state, action):
+        return pg.Step(state, state, PRIZE * action, state, jnp.bool(True), jnp.bool(False))
+
+
+PRIZE = 1.0
+
+
+def test_the_random_score_of_an_edited_environment_is_refused(monkeypatch):
+    results = pg.sweep(pg.QLearning(), Coin(), 50, 2, progress=False)
+    assert scales(results, ("random", 1))["Coin"][0] == pytest.approx(0.5, abs=0.1)
+    monkeypatch.setitem(globals(), "PRIZE", -1.0)
+    with pytest.raises(pg.InputError, match="random score of Coin as a number.*has changed"):
+        scales(results, ("random", 1))
+
+
+def test_rescoring_takes_one_way_of_scoring_for_all(tmp_path):
+    for name, options in ("a", {"episodes": 2}), ("b", {"greedy": True}):
+        pg.sweep({name: pg.QLearning()}, Coin(), 50, 2, out=tmp_path / name, **options)
+    with pytest.raises(pg.InputError, match="only some of these runs were scored greedily"):
+        pg.load(tmp_path / "a", tmp_path / "b").rescore(2)
+
+
+ABLATION = """
+envs = ["four-by-three"]
+steps = 200
+seeds = 3
+[algorithms.sarsa]
+[algorithms.q-learning]
+grid.gamma = [0.5, 0.9]
+grid.learning_rate = [0.1, 0.3]
+ablate = ["gamma"]
+"""
+
+
+@pytest.mark.exhaustive
+def test_the_commands_ablate_rename_normalise_and_rescore(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "paper.toml").write_text(ABLATION)
+    assert main(["sweep", "paper.toml", "--out", "runs"]) == 0
+    methods = ["sarsa", "q-learning, gamma=0.5", "q-learning, gamma=0.9"]
+    assert list(pg.load("runs").table().index) == methods
+
+    flags = "--version 1 --ablate learning_rate --choose-by auc --name sarsa Old --baseline Old"
+    assert main(["report", "runs", *flags.split(), "--bounds", "random", "1"]) == 0
+    page = (tmp_path / "runs/report/index.html").read_text("utf-8")
+    assert "q-learning, learning_rate=0.3" in page and "Old" in page
+
+    assert main(["rescore", "runs", "--seeds", "2"]) == 0
+    fresh = pg.load("runs/rescored")
+    assert list(fresh.table().index) == methods and set(fresh.scores()["seed"]) == {3, 4}

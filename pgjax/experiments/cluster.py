@@ -35,7 +35,7 @@ class Cluster:
 
     def __init__(self, plan: Plan, client: "Client", vectorize: bool | None) -> None:
         self._client, self._checked, self._is_waiting = client, time.monotonic(), False
-        self._shipments = {id(group): Shipment.of(group, plan) for group in plan.groups}
+        self._shipments = {group: Shipment.of(group, plan) for group in plan.groups}
         self._sweep, self._has_children = uuid.uuid4().hex, False
         while not (threads := client.nthreads()):
             self.poll()
@@ -66,7 +66,7 @@ class Cluster:
         self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float
     ) -> Future[Arrays | None]:
         """Start training a job for about `seconds`. Dask repeats the leg if its worker dies."""
-        leg = self._shipments[id(job.group)], inputs, saved, seconds, self.vectorize
+        leg = self._shipments[job.group], inputs, saved, seconds, self.vectorize
         if not has_simulator(job.group):
             return self._executor.submit(_remote_leg, *leg)
         self._has_children = True

@@ -12,7 +12,7 @@ from pgjax.core.files import Arrays
 from pgjax.experiments import continuing, jobs
 from pgjax.experiments.continuing import Origin
 from pgjax.experiments.jobs import Job, Workers
-from pgjax.experiments.plan import Plan, Run
+from pgjax.experiments.plan import Group, Plan, Run
 from pgjax.experiments.progress import Show
 from pgjax.experiments.store import Store, chunk_name
 
@@ -53,16 +53,16 @@ def remaining_work(
 
     origins, obstacles = continuing.origins(plan, list(pending), store)
     fresh: list[Job] = []
-    sizes = Counter(id(plan.group_of(setting)) for setting, _ in runs)
-    by_group: dict[int, dict[tuple[int, ...], list[Run]]] = defaultdict(dict)
+    sizes = Counter(plan.group_of(setting) for setting, _ in runs)
+    by_group: dict[Group, dict[tuple[int, ...], list[Run]]] = defaultdict(dict)
     for run in pending:
         had = origins[run].marks if run in origins else (0,)
-        by_group[id(plan.group_of(run[0]))].setdefault(had, []).append(run)
+        by_group[plan.group_of(run[0])].setdefault(had, []).append(run)
     for group in plan.groups:
-        own = by_group[id(group)]
+        own = by_group[group]
         again = [job for job in resumed if job.group is group]
         # Sized from the whole group, so that a resumed sweep finds its programs in the cache.
-        count = max(1, sizes[id(group)])
+        count = max(1, sizes[group])
         width = jobs.chunk_width(
             group.program, count, workers.count, workers.vectorize, workers.memory
         )

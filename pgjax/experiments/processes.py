@@ -41,7 +41,7 @@ def local_workers(plan: Plan, devices: Sequence[Any] | None, vectorize: bool | N
     """Processes if the sweep has a simulator, and otherwise threads."""
     if any(map(has_simulator, plan.groups)):
         try:
-            shipments = {id(group): Shipment.of(group, plan) for group in plan.groups}
+            shipments = {group: Shipment.of(group, plan) for group in plan.groups}
         except InputError as error:
             warnings.warn(
                 f"{error}. Its runs will share one core, and a simulator that hangs or dies will "
@@ -160,7 +160,7 @@ class Processes:
             slot = self._kept.pop(job) if job in self._kept else self._idle.get()
             if slot is None or self._stop.is_set():
                 return None
-            what = self._shipments[id(job.group)], inputs, saved, seconds, self.vectorize
+            what = self._shipments[job.group], inputs, saved, seconds, self.vectorize
             place, goes_on = self._places[slot % len(self._places)], False
             try:
                 arrays = self._trainers[slot].train(*what, place=place, must_stop=must_stop)

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from pgjax.algorithms.base import Algorithm
-from pgjax.core import checks
+from pgjax.core import checks, edits
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, by_name, lookup
-from pgjax.experiments import status, views
+from pgjax.experiments import status, versions, views
 from pgjax.experiments.grid import Task
 from pgjax.experiments.labels import Labels, method_name, setting_name, task_name
 from pgjax.experiments.plan import Record
@@ -57,8 +57,7 @@ class Results:
         self.settings: dict[str, Record] = {key: entry.record for key, entry in view.items()}
         """Each setting's record, by its id."""
         self.axes = list(dict.fromkeys(a for x in self.settings.values() for a in x["point"]))
-        logged = (record["logging"] for record in self.settings.values())
-        evaluated = all(x["evaluations"] and x["episodes"] for x in logged)
+        evaluated = all(map(versions.is_evaluated, self.settings.values()))
         self.score = "eval_return" if evaluated else "train_return"
         self._boards: dict[tuple[str, bool | None], Scoreboard] = {}
         self._summaries: dict[Scoreboard, pd.DataFrame] = {}
@@ -302,12 +301,14 @@ class Results:
         winners = {key: x for key, x in winners.items() if "sheet" not in x}
         if not winners:
             raise InputError("no setting has a finished run")
-        logging = next(iter(winners.values()))["logging"]
-        if logging["metrics"] and not self._metrics and "metrics" not in options:
+        logged = pd.DataFrame([record["logging"] for record in winners.values()])
+        if logged["metrics"].any() and not self._metrics and "metrics" not in options:
             raise InputError(
-                f"these runs logged the function {logging['metrics']}, which a folder cannot hold; "
-                "pass it as metrics=, or metrics=None to do without"
+                f"these runs logged the function {logged['metrics'].dropna().iloc[0]}, which a "
+                "folder cannot hold; pass it as metrics=, or metrics=None to do without"
             )
+        if logged["greedy"].nunique() > 1 and "greedy" not in options:
+            raise InputError("only some of these runs were scored greedily; say greedy= for all")
         tasks = []
         for setting, record in winners.items():
             if "parent" in record or ("start" in record and "start" not in options):
@@ -321,7 +322,7 @@ class Results:
         used = (spans for x in self.stores for spans in x.manifest()["seeds"].values())
         first = max(spans[-1][1] for spans in used)
         fresh = range(first, first + checks.size("seeds", seeds))
-        kept = {key: logging[key] for key in ("evaluations", "episodes", "greedy")}
+        kept = {key: logged[key].max().item() for key in ("evaluations", "episodes", "greedy")}
         kept["metrics"] = self._metrics
         return self._sweep(tasks, seeds=fresh, **(kept | options))
 
@@ -332,8 +333,10 @@ class Results:
         return self._rebuilt(setting, algo, env, ("algo", "env"))
 
     def environment(self, setting: str) -> Env:
-        """A setting's environment, for which the code of its algorithm is not needed."""
-        return self._rebuilt(setting, Algorithm(), None, ())[1]
+        """A setting's environment. Unless that has been edited, no algorithm's code is needed."""
+        env = self._rebuilt(setting, Algorithm(), None, ())[1]
+        is_same = edits.code_of(env) == versions.stamp_of(self.settings[setting], "env")
+        return env if is_same else self.configuration(setting)[1]  # whose trace decides
 
     def _rebuilt(
         self, setting: str, algo: Algorithm | None, env: Env | None, needed: tuple[str, ...]

@@ -280,11 +280,11 @@ def _disk_bytes(plan: Plan, pending: Sequence[Job]) -> int:
         return tree_bytes([x for name, x in leaves if not name.startswith(dropped)])
 
     each = {
-        id(group): state_bytes(group)
+        group: state_bytes(group)
         + 4 * (1 + 2) * _log_values(plan, group)  # with the rows' sums
         for group in dict.fromkeys(job.group for job in pending)
     }
-    return sum(len(job.runs) * each[id(job.group)] for job in pending)
+    return sum(len(job.runs) * each[job.group] for job in pending)
 
 
 def _require_disk(needed: int, store: Store) -> None:

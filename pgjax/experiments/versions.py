@@ -177,12 +177,15 @@ def stamp_of(record: Record, part: str) -> str | None:
     return record.get("stamp", {}).get(part)
 
 
+def is_evaluated(record: Record) -> bool:
+    return bool(record["logging"]["evaluations"] and record["logging"]["episodes"])
+
+
 def scoring_of(record: Record) -> str:
     """How a setting's runs are scored. Those that differ in this cannot be compared."""
-    logging = record["logging"]
-    if not (logging["evaluations"] and logging["episodes"]):
+    if not is_evaluated(record):
         return "by training returns"
-    return "by the policy's mode" if logging["greedy"] else "by evaluation"
+    return "by the policy's mode" if record["logging"]["greedy"] else "by evaluation"
 
 
 def has_other_env(one: Record, other: Record) -> bool:

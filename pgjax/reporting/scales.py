@@ -63,7 +63,11 @@ def _score(results: Results, task: str, end: End) -> float:
     ours = [k for k, x in results.settings.items() if task_name(x) == task and "sheet" not in x]
     if not ours:
         raise InputError(f"{task} has only imported scores; give its random score as a number")
-    return random_score(results.environment(ours[0]))
+    try:
+        env = results.environment(ours[0])
+    except InputError as error:
+        raise InputError(f"give the random score of {task} as a number: {error}") from error
+    return random_score(env)
 
 
 def random_score(env: Env) -> float:
