@@ -65,7 +65,7 @@ def one_search(name: str, env: str, number: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="keep the pairs that have all of these")
-    parser.add_argument("--searches", type=int, default=5)
+    parser.add_argument("--searches", type=int, default=10)
     parser.add_argument("--first", type=int, default=0, help="the number of the first search")
     options = parser.parse_args()
     scores = "`tune`", "Random search", "Equal steps", "Median setting", "Untrained"

@@ -56,6 +56,11 @@ def test_a_flag_is_ablated_and_the_rest_is_chosen_over():
         ablated.rename({"Ours": "Plain, idea=0"})
 
 
+def test_values_that_differ_late_are_different_methods():
+    results = given([[1, 1], [2, 2]], [{"point": {"gamma": x}} for x in (0.9999999, 1.0)])
+    assert list(results.ablate("gamma").table().index) == ["a, gamma=0.9999999", "a, gamma=1"]
+
+
 def test_the_area_under_the_curve_can_choose():
     store = GivenScores([[4, 4], [5, 5], [9, np.nan]])
     store.log["step"], store.log["eval_return"][:, 0] = (150, 200), [4, 4, 0, 0, 9, 9]
@@ -287,7 +292,7 @@ def test_the_random_score_of_an_edited_environment_is_refused(monkeypatch):
     results = pg.sweep(pg.QLearning(), Coin(), 50, 2, progress=False)
     assert scales(results, ("random", 1))["Coin"][0] == pytest.approx(0.5, abs=0.1)
     monkeypatch.setitem(globals(), "PRIZE", -1.0)
-    with pytest.raises(pg.InputError, match="random score of Coin as a number.*has changed"):
+    with pytest.raises(pg.InputError, match=r"random score of Coin as a number.*has changed"):
         scales(results, ("random", 1))
 
 
@@ -325,4 +330,7 @@ def test_the_commands_ablate_rename_normalise_and_rescore(tmp_path, monkeypatch)
 
     assert main(["rescore", "runs", "--seeds", "2"]) == 0
     fresh = pg.load("runs/rescored")
-    assert list(fresh.table().index) == methods and set(fresh.scores()["seed"]) == {3, 4}
+    assert list(fresh.table().index) == methods and set(fresh.scores()["seed"]) == {
+        500_000_000,
+        500_000_001,
+    }

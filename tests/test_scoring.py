@@ -145,7 +145,7 @@ def test_rescoring_keeps_the_metrics_and_each_task(tmp_path):
     fresh = pg.sweep(pg.QLearning(), env, 20, 2, grid, **options).rescore(2)
     summary = fresh.summary("exact_return")
     assert summary["env.step_reward"].tolist() == [-0.5, 0] and np.isfinite(summary["iqm"]).all()
-    assert set(fresh.scores()["seed"]) == {2, 3} and not fresh.has_choice
+    assert set(fresh.scores()["seed"]) == {500_000_000, 500_000_001} and not fresh.has_choice
     with pytest.raises(pg.InputError, match="pass it as metrics="):
         pg.load(tmp_path).rescore(2)
 

@@ -22,6 +22,7 @@ from speed import QUICK_TO_COMPILE
 from toys import Walk, assert_identical
 
 import pgjax as pg
+from pgjax.reporting.searches import searches
 from pgjax.core import files
 
 ENV = pg.gridworld("S..\n..G", slip=0.2, max_steps=20)
@@ -248,15 +249,25 @@ DATA = Path(__file__).parent / "data"
 FORMAT_1 = DATA / "format-1"
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-2-versions"])
 def test_a_folder_of_each_format_opens_whole(name):
-    results, expected = pg.load(DATA / name), json.loads((DATA / f"{name}.json").read_text())
+    results, expected = (
+        pg.load(DATA / name, version="all"),
+        json.loads((DATA / f"{name}.json").read_text()),
+    )
     np.testing.assert_allclose(results.summary()["iqm"], expected["iqm"], 1e-6)
     assert len(results.to_dataframe()) == expected["rows"]
     for setting, value in zip(results.settings, expected["values"], strict=True):
         algo, state = results.agent(1, setting=setting)
         obs = np.zeros(state.spec.observation.shape)
         np.testing.assert_allclose(algo.value(state, obs), value, 1e-4)
+
+
+def test_stored_versions_and_searches_open():
+    results = pg.load(DATA / "format-2-versions")
+    assert results.versions()["current"].tolist() == [False, True, True]
+    (search,) = searches(results)
+    assert len(search.trials) == results.tuning_budgets()["settings"].iloc[-1] > 2
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -110,7 +110,7 @@ def test_random_search_is_seeded_and_extends():
 def test_the_winner_is_rescored_on_fresh_seeds(results):
     fresh = results.rescore(seeds=9)
     best = results.summary().sort_values("iqm").groupby("env.reward").last()["learning_rate"]
-    assert sorted(fresh.scores()["seed"]) == sorted(2 * list(range(9, 18)))
+    assert sorted(fresh.scores()["seed"]) == sorted(2 * list(range(500_000_000, 500_000_009)))
     assert fresh.summary().set_index("env.reward")["learning_rate"].to_dict() == best.to_dict()
 
 

@@ -86,16 +86,11 @@ def test_what_ran_on_older_code_leaves_the_view_though_it_is_not_asked_for(tmp_p
     sweep(tmp_path, [fork("q-learning"), ALGO], env=envs)
     sweep(tmp_path, fork("q-learning", *HALVED), env={"a": ENV})
 
-    def shown():
-        return set(
-            pg.load(tmp_path).summary()[["algorithm", "env"]].itertuples(index=False, name=None)
-        )
-
-    assert shown() == {("mine", "a"), ("q-learning", "a"), ("q-learning", "b")}
+    assert shown(tmp_path) == {("mine", "a"), ("q-learning", "a"), ("q-learning", "b")}
     sweep(tmp_path, pg.algorithm("sarsa"), env={"b": ENV})
-    assert shown() == {("mine", "a"), ("q-learning", "a"), ("sarsa", "b")}
+    assert shown(tmp_path) == {("mine", "a"), ("q-learning", "a"), ("sarsa", "b")}
     sweep(tmp_path, ALGO, env={"a": ENV}, greedy=True)
-    assert shown() == {("q-learning", "a")}
+    assert shown(tmp_path) == {("q-learning", "a")}
     assert pg.load(tmp_path, version="all").summary()["runs"].sum() == 14
 
 
@@ -266,3 +261,53 @@ def test_status_tells_a_running_sweep_from_a_dead_one(tmp_path, capsys):
     ):
         pulse.write_text(json.dumps(seen[1] | change))
         assert f"The sweep {word}" in said()
+
+
+def shown(folder):
+    return set(pg.load(folder).summary()[["algorithm", "env"]].itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize("slip", [{"greedy": True}, {"env": {"a": DRY}}])
+def test_undoing_a_slip_brings_back_the_methods_that_it_hid(tmp_path, slip, capsys):
+    usual = {"env": {"a": ENV}}
+    sweep(tmp_path, {"ours": ALGO, "baseline": ALGO.replace(epsilon=0.3)}, **usual)
+    sweep(tmp_path, {"ours": ALGO}, **usual | slip)
+    assert "baseline on a leaves the default view" in capsys.readouterr().err
+    sweep(tmp_path, {"ours": ALGO}, **usual | slip | {"env": {"b": ENV}})
+    assert ("baseline", "a") not in shown(tmp_path)
+    sweep(tmp_path, {"ours": ALGO}, **usual)
+    assert "baseline" not in set(pg.prune(tmp_path)["algorithm"])
+    assert ("baseline", "a") in shown(tmp_path)
+
+
+def test_an_edit_is_noticed_by_a_sweep_of_another_method_and_so_is_its_undoing(tmp_path, fork):
+    sweep(tmp_path, fork("q-learning"))
+    for edit, expected in (HALVED, {"q-learning"}), ((), {"q-learning", "mine"}):
+        fork("q-learning", *edit)
+        sweep(tmp_path)
+        assert {name for name, _ in shown(tmp_path)} == expected
+
+
+def test_a_name_stands_for_one_class(tmp_path):
+    sweep(tmp_path, {"ours": ALGO}, env={"a": ENV, "b": DRY})
+    results = sweep(tmp_path, {"ours": pg.Sarsa()}, env={"a": ENV})
+    assert shown(tmp_path) == {("ours", "a")}
+    assert "QLearning has become Sarsa" in set(results.versions()["change"])
+
+
+def test_a_winner_keeps_its_cost_and_is_rescored_on_seeds_that_never_choose(tmp_path):
+    def cost(results):
+        return results.tuning_budgets().iloc[0].tolist()[2:]
+
+    folder, fresh, grid = tmp_path / "grid", tmp_path / "fresh", {"epsilon": [0.3, 0.5]}
+    for seeds in 2, 4:
+        results = sweep(folder, seeds=seeds, grid=grid)
+        results.rescore(2, out=fresh, progress=False)
+    assert pg.load(fresh).scores()["seed"].tolist() == [500_000_000, 500_000_001]
+    with pytest.raises(pg.InputError, match="another folder"):
+        results.rescore(out=folder)
+    winner = results.configuration(*results.winners())[0]
+    for again in results, pg.load(fresh), sweep(folder, winner, 800), sweep(folder, winner, 800, 3):
+        assert cost(again) == ["grid", 2, 8, 3200]
+    assert cost(sweep(None)) == ["untuned", 0, 0, 0]
+    assert cost(sweep(None, winner)) == ["not recorded", pd.NA, pd.NA, pd.NA]

@@ -74,6 +74,10 @@ class Env(Config):
         """Take the legal action nearest to `action`, and reset if the episode ends."""
         raise NotImplementedError
 
+    def rounded(self, action: jax.Array) -> jax.Array:
+        """A legal action as `step` takes it, if that knows only whole numbers."""
+        return action
+
     def for_one_episode(self) -> Self:
         """The environment for a caller who ignores all after the first ending. It may save work."""
         return self

@@ -10,7 +10,15 @@ from pgjax.core import checks, fields, text
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup, match, quoted
 from pgjax.core.fields import ENV, Field
-from pgjax.experiments.grid import Task, Uniform, default_env, keep_parts, make_with, read_axis
+from pgjax.experiments.grid import (
+    NO_ABLATION,
+    Task,
+    Uniform,
+    default_env,
+    keep_parts,
+    make_with,
+    read_axis,
+)
 from pgjax.experiments.plan import MAX_SETTINGS, seed_list
 from pgjax.experiments.presets import preset, preset_steps
 from pgjax.experiments.toml_source import Entries, Entry, Place, TomlSource
@@ -219,8 +227,10 @@ class _Reader:
     def _ablated(self, entry: Entry, grid: Iterable[str]) -> list[str]:
         """Those of the axes that this task has. The others may be there for another task."""
         names = [entry.value] if isinstance(entry.value, str) else entry.value
-        if self._is_search or not isinstance(names, list) or set(map(type, names)) - {str}:
-            raise InputError("ablate must be a list of axes, in a file for a sweep")
+        if self._is_search:
+            raise InputError(NO_ABLATION)
+        if not isinstance(names, list) or set(map(type, names)) - {str}:
+            raise InputError("ablate must be a list of axes")
         found = {name: match("axis", name, grid) for name in names}
         unused = self._ablations.setdefault(entry.place, set(names))
         unused -= {name for name, axis in found.items() if axis}

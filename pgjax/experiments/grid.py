@@ -89,6 +89,9 @@ class Setting:
     point: dict[str, object]
 
 
+NO_ABLATION = "a search chooses over every axis; to ablate one, tune each value under its own name"
+
+
 class Task:
     """One algorithm on one environment, over a grid.
 
@@ -136,6 +139,7 @@ class Task:
         self._samples = checks.size("samples", 1 if samples is None else samples)
         self.search_seed = checks.count("search_seed", search_seed)
         listed = {axis: x for axis, x in self.grid.items() if isinstance(x, list | range)}
+        self.names_ablations = bool(ablate)
         if ablate is None:
             ablate = [axis for axis, x in listed.items() if {True, False} <= _flags(x)]
         named = [ablate] if isinstance(ablate, str) else ablate

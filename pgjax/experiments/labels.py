@@ -18,7 +18,11 @@ _OVERSHOOT = 0.05
 
 
 def _values(point: Mapping[str, object]) -> list[str]:
-    return [f"{a}={v:g}" if isinstance(v, float) else f"{a}={v}" for a, v in point.items()]
+    def shown(value: object) -> str:
+        is_exact = isinstance(value, float) and float(f"{value:g}") == value
+        return f"{value:g}" if is_exact else str(value)
+
+    return [f"{axis}={shown(value)}" for axis, value in point.items()]
 
 
 def setting_name(record: Record) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from pgjax._cpu.digests import callback_fingerprint
 from pgjax._cpu.jaxprs import inputs_read
 from pgjax._cpu.kernels import on_cpu
+from pgjax.algorithms.base import Algorithm
 from pgjax.algorithms.wrappers.per_episode import PerEpisode
 from pgjax.core import checks, edits, text
 from pgjax.core.env import Env
@@ -22,8 +23,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.fields import ENV
 from pgjax.experience.collectors import play_agent
 from pgjax.experiments.grid import Label, Setting, Task, label, make_with
-from pgjax.experiments.labels import task_name
-from pgjax.experiments.presets import provenance
+from pgjax.experiments.presets import is_untouched, provenance
 from pgjax.storage import agents, replay, stamps
 from pgjax.storage.paths import named_leaves
 from pgjax.training.budget import check_budget
@@ -39,6 +39,8 @@ Run = tuple[str, int]
 """A setting's id and a seed."""
 Record = dict[str, Any]
 """What is stored about a setting. `docs/storage.md` lists its keys."""
+Tables = Callable[[str], np.ndarray]
+"""Gives the array that a setting's text calls by a hash."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -134,11 +136,6 @@ class Plan:
             pairs.setdefault((record["algorithm"], record["env"]), {})[key] = record
         return pairs
 
-    @functools.cached_property
-    def tasks_by_name(self) -> dict[str, Record]:
-        """A record for each environment, with its values on `env.` axes."""
-        return {task_name(record): record for record in self.records.values()}
-
     def learned(self, setting: str, seed: int) -> dict[str, np.ndarray]:
         """The arrays that a run takes over from the agent that it starts from, if any."""
         start = self.task_of(setting).start
@@ -189,6 +186,7 @@ class Plan:
         shared: Record = {
             "task": digest(task.name, task.env_name, base, None),
             "tuned": f"{origin}, changed" if is_changed else origin,
+            "untouched": not task.grid and is_untouched(task.algo, task.env, task.steps),
             "logging": self.logging.record(),
             "ablated": task.ablated,
         }
@@ -255,14 +253,26 @@ class Plan:
         except InputError, KeyError:
             return None
 
-    def trains_as_stored(self, stored: Record, tables: Callable[[str], np.ndarray]) -> bool:
-        """Whether today's code is known to train a setting of another task as it was trained."""
+    def _rebuilt(self, stored: Record, tables: Tables) -> tuple[Algorithm, Env]:
         same = (
             key for key, x in self.records.items() if x["env_settings"] == stored["env_settings"]
         )
         env = next((self.settings[key].env for key in same), None)
+        return agents.rebuild(stored, tables, None, env)
+
+    def finds_edited(self, stored: Record, tables: Tables) -> bool:
+        """Whether the user's code behind a setting of another task is loaded, and differs now."""
+        with contextlib.suppress(InputError):
+            if stamp := stored.get("stamp"):
+                return (
+                    not stamps.fingerprints(*self._rebuilt(stored, tables)).items() <= stamp.items()
+                )
+        return False
+
+    def trains_as_stored(self, stored: Record, tables: Tables) -> bool:
+        """Whether today's code is known to train a setting of another task as it was trained."""
         try:
-            algo, env = agents.rebuild(stored, tables, None, env)
+            algo, env = self._rebuilt(stored, tables)
             with edits.current((algo, env)):
                 program = program_for(algo, env, Logging(0), retrace=True)
         except InputError:

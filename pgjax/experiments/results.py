@@ -12,9 +12,8 @@ from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, by_name, lookup
-from pgjax.experiments import status, versions, views
-from pgjax.experiments.grid import Task
-from pgjax.experiments.labels import Labels, method_name, setting_name, task_name
+from pgjax.experiments import rescoring, status, versions, views
+from pgjax.experiments.labels import Labels, setting_name
 from pgjax.experiments.plan import Record
 from pgjax.experiments.score_table import ScoreTable
 from pgjax.experiments.scoreboard import Place, Scoreboard, worst_value
@@ -297,34 +296,7 @@ class Results:
 
     def rescore(self, seeds: int = 16, **options: Any) -> "Results":
         """Train the `winners` again on seeds that the sweep never used; `options` go to `sweep`."""
-        winners = {key: self.settings[key] for key in self.winners()}
-        winners = {key: x for key, x in winners.items() if "sheet" not in x}
-        if not winners:
-            raise InputError("no setting has a finished run")
-        logged = pd.DataFrame([record["logging"] for record in winners.values()])
-        if logged["metrics"].any() and not self._metrics and "metrics" not in options:
-            raise InputError(
-                f"these runs logged the function {logged['metrics'].dropna().iloc[0]}, which a "
-                "folder cannot hold; pass it as metrics=, or metrics=None to do without"
-            )
-        if logged["greedy"].nunique() > 1 and "greedy" not in options:
-            raise InputError("only some of these runs were scored greedily; say greedy= for all")
-        tasks = []
-        for setting, record in winners.items():
-            if "parent" in record or ("start" in record and "start" not in options):
-                raise InputError(
-                    f"{record['algorithm']} went on from other agents, which fresh seeds lack; "
-                    "pass such agents as start="
-                )
-            what = *self.configuration(setting), record["steps"]
-            tasks.append(Task(*what, name=method_name(record), env_name=task_name(record)))
-            tasks[-1].chosen = record["point"]
-        used = (spans for x in self.stores for spans in x.manifest()["seeds"].values())
-        first = max(spans[-1][1] for spans in used)
-        fresh = range(first, first + checks.size("seeds", seeds))
-        kept = {key: logged[key].max().item() for key in ("evaluations", "episodes", "greedy")}
-        kept["metrics"] = self._metrics
-        return self._sweep(tasks, seeds=fresh, **(kept | options))
+        return self._sweep(**rescoring.arguments(self, seeds, self._metrics, options))
 
     def configuration(
         self, setting: str, algo: Algorithm | None = None, env: Env | None = None

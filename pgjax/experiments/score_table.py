@@ -13,6 +13,7 @@ from pgjax.analysis.latex import Cell
 from pgjax.analysis.statistics import differences
 from pgjax.core import checks
 from pgjax.core.errors import InputError, lookup
+from pgjax.experiments import costs
 from pgjax.experiments.labels import Record, budget_range, method_name, task_name
 from pgjax.experiments.scoreboard import Place
 
@@ -149,6 +150,7 @@ class ScoreTable:
                 {"method": names[0], "baseline": names[1], "env": task}
                 | dict(zip(("difference", "low", "high"), found, strict=True))
                 | {
+                    "level": level,
                     "paired": is_paired,
                     "seeds": min(len(mine), len(theirs)),
                     "seeds_needed": needed,
@@ -158,25 +160,28 @@ class ScoreTable:
 
     def tuning_budgets(self) -> pd.DataFrame:
         """For `Results.tuning_budgets`. A search that came before a grid counts too."""
-        rows, counts = [], (self._board.runs >= 0).sum(1)
-        for rivals in self._results.rivals():
-            records = [self._records[number] for number in rivals]
-            row = {"method": method_name(records[0]), "env": task_name(records[0])}
-            spent = np.zeros(3, np.int64)
-            if len(rivals) > 1:
-                steps = counts[rivals] @ [x["steps"] for x in records]
-                spent += len(rivals), counts[rivals].sum(), steps
-            if search := records[0].get("search"):
-                spent += search["settings"], search["runs"], search["steps"]
-            origin = (
-                "searched" if search else "grid" if len(rivals) > 1 else records[0].get("tuned", "")
-            )
-            totals = dict(zip(("settings", "runs", "steps"), spent.tolist(), strict=True))
-            rows.append(row | {"chosen_by": origin} | totals)
-        table = pd.DataFrame(rows).astype(dict.fromkeys(totals, "Int64"))
-        # What went into a preset or another library's scores is not known.
-        table.loc[~table["chosen_by"].isin(["searched", "grid", "untuned"]), list(totals)] = pd.NA
-        return table
+        rows = []
+        for rivals, search in zip(self._results.rivals(), self.searches(), strict=True):
+            record = self._records[rivals[0]]
+            origin, spent = record.get("tuned", ""), search or {}
+            if search:
+                origin = "grid" if search["strategy"] == "grid" else "searched"
+            elif origin == "untuned" and record.get("untouched"):
+                spent = dict.fromkeys(costs.COUNTS, 0)
+            elif origin == "untuned":
+                origin = "not recorded"
+            # What went into a preset, into given values or into a CSV's scores is not known.
+            row = {"method": method_name(record), "env": task_name(record), "chosen_by": origin}
+            rows.append(row | {name: spent.get(name) for name in costs.COUNTS})
+        return pd.DataFrame(rows).astype(dict.fromkeys(costs.COUNTS, "Int64"))
+
+    def searches(self) -> list[costs.Search | None]:
+        """What went into each of the results' `first_places`, if anything is known."""
+        counts = (self._board.runs >= 0).sum(1)
+        return [
+            costs.of_choice([self._records[x] for x in rivals], counts[rivals].tolist())
+            for rivals in self._results.rivals()
+        ]
 
 
 def _decimals(tally: pd.DataFrame) -> int:

@@ -6,16 +6,12 @@ view.
 
 import datetime
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from pgjax.experiments.labels import short_count, task_name
 from pgjax.experiments.manifest import Manifest, Version, describe_machine, description
-from pgjax.experiments.plan import Plan, Record
-
-Tables = Callable[[str], np.ndarray]
+from pgjax.experiments.plan import Plan, Record, Tables
 
 # What a record holds of its identity, besides its texts, its budget and its code.
 _CONDITIONS = {
@@ -23,6 +19,10 @@ _CONDITIONS = {
     "parent": "it goes on from another run",
     "replay": "keep_replay has changed",
 }
+
+
+LEAVES = "leaves the default view"
+_OTHER_CODE = "its code has changed"
 
 
 class _Change(NamedTuple):
@@ -55,16 +55,42 @@ def updated(manifest: Manifest, plan: Plan, tables: Tables) -> tuple[list[Versio
             edited += _records(known[0], manifest)[:1] * changes[0].is_of_code
         for version in known:
             version["current"] = False
+            version.pop("aside", None)
         first = next(iter(asked.values()))
         chosen |= {"current": True, "task": first["task"], "ablated": first["ablated"]}
         chosen["settings"] = chosen["settings"] | {key: x["point"] for key, x in asked.items()}
-    for version in (x for others in by_pair.values() for x in others if x["current"]):
-        if reason := _outdated(_records(version, manifest), plan, edited, tables):
-            version["current"] = False
-            pair = f"{version['algorithm']} on {version['env']}"
-            notes.append(f"{pair} leaves the default view, as {reason}; it stays on the disk")
+    notes += _reviewed(
+        [x for others in by_pair.values() for x in others], manifest, plan, edited, tables
+    )
     _number(versions)
     return versions, notes
+
+
+def _reviewed(
+    unasked: list[Version], manifest: Manifest, plan: Plan, edited: list[Record], tables: Tables
+) -> list[str]:
+    """Set aside the versions that no longer fit the others, and bring back those that do."""
+    notes, shown = [], list(plan.records.values())
+    for version in sorted(unasked, key=lambda x: not x["current"]):
+        pair, own = f"{version['algorithm']} on {version['env']}", _records(version, manifest)
+        if version["current"]:
+            is_doubted = any(_doubts(own[0], plan, edited)) or plan.finds_edited(own[0], tables)
+            reason = _clash(own, plan.records.values())
+            if not reason and is_doubted and not plan.trains_as_stored(own[0], tables):
+                reason = _OTHER_CODE
+            if reason:
+                version |= {"current": False, "aside": reason}
+                notes.append(f"{pair} {LEAVES}, as {reason}; it stays on the disk")
+        elif version.get("aside") and not _clash(own, shown):
+            is_doubted = version["aside"] == _OTHER_CODE or any(_doubts(own[0], plan, edited))
+            if not plan.finds_edited(own[0], tables) and (
+                not is_doubted or plan.trains_as_stored(own[0], tables)
+            ):
+                version["current"] = True
+                del version["aside"]
+                notes.append(f"{pair} is back in the default view")
+        shown += own if version["current"] else []
+    return notes
 
 
 def _number(versions: list[Version]) -> None:
@@ -123,11 +149,18 @@ def other_conditions(old: Record, new: Record) -> str | None:
 
 def other_text(old: Record, new: Record) -> str | None:
     """The first value in which two settings differ."""
+    if class_of(old) != class_of(new):
+        return f"{class_of(old)} has become {class_of(new)}"
     for field in ("algorithm_settings", "env_settings"):
         for was, now in zip(old[field].split(", "), new[field].split(", "), strict=False):
             if was != now:
                 return f"{_trimmed(was)} has become {_trimmed(now)}"
     return None
+
+
+def class_of(record: Record) -> str:
+    """The name of the algorithm's class."""
+    return record["algorithm_settings"].partition("(")[0]
 
 
 def _trimmed(part: str) -> str:
@@ -194,18 +227,17 @@ def has_other_env(one: Record, other: Record) -> bool:
     return one["env_settings"] != other["env_settings"] or len(values) > 1
 
 
-def _outdated(stored: list[Record], plan: Plan, edited: list[Record], tables: Tables) -> str | None:
-    """Why a version that the plan does not ask for must not be compared with those that it does."""
-    old, new = stored[0], next(iter(plan.records.values()))
+def _clash(stored: list[Record], others: Collection[Record]) -> str | None:
+    """Why a version must not stand in one table with these settings."""
+    old, new = stored[0], next(iter(others))
     if scoring_of(old) != scoring_of(new):
         return f"it was scored {scoring_of(old)}, not {scoring_of(new)}"
-    for record in stored:
-        if (namesake := plan.tasks_by_name.get(task_name(record))) and has_other_env(
-            record, namesake
-        ):
-            return f"{record['env']} is now another environment"
-    if any(_doubts(old, plan, edited)) and not plan.trains_as_stored(old, tables):
-        return "its code has changed"
+    tasks = {task_name(record): record for record in stored}
+    for other in others:
+        if other["algorithm"] == old["algorithm"] and class_of(other) != class_of(old):
+            return f"that name now stands for {class_of(other)}"
+        if other["env"] == old["env"] and has_other_env(tasks.get(task_name(other), other), other):
+            return f"{old['env']} is now another environment"
     return None
 
 

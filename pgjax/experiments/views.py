@@ -183,7 +183,9 @@ def _are_other_methods(one: _Part, other: _Part) -> bool:
     if "sheet" in mine or "sheet" in theirs:
         return mine["env"] == theirs["env"] or ("sheet" in mine) != ("sheet" in theirs)
     if mine["env"] != theirs["env"]:
-        return versions.stamp_of(mine, "algo") != versions.stamp_of(theirs, "algo")
+        return (
+            len({(versions.class_of(x), versions.stamp_of(x, "algo")) for x in (mine, theirs)}) > 1
+        )
     if one.entries.keys() == other.entries.keys():
         return False
     records = [x.record for x in (one.entries | other.entries).values()]

@@ -14,7 +14,7 @@ from pgjax._cpu import jaxprs
 from pgjax._cpu.kernels import plain
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import edits, files, spaces
-from pgjax.core.env import Env
+from pgjax.core.env import Env, SpacesOnly
 from pgjax.core.errors import InputError
 from pgjax.core.extras import imported
 from pgjax.core.spec import Spec
@@ -51,14 +51,15 @@ def export(
 ) -> Path:
     """Write the policy's mode as a model from "obs" `[batch, ...]` to "action" `[batch, ...]`.
 
-    It normalises, masks and clips as the agent does. Each entry of a `Dict` is an input
+    It normalises, masks, clips and rounds as in training. Each entry of a `Dict` is an input
     "obs/NAME". A recurrent policy also takes "memory", zeros at an episode's start, and gives
     "next_memory". `distribution` adds the outputs to sample from: "probs", or "mean" and "std".
     """
     onnx, converter, runtime = (
         imported(x, "onnx", "export") for x in ("onnx", "jax2onnx", "onnxruntime")
     )
-    path, spec = Path(path).expanduser(), env if isinstance(env, Spec) else env.spec
+    env = SpacesOnly(env) if isinstance(env, Spec) else env
+    path, spec = Path(path).expanduser(), env.spec
     if (spec.observation, spec.action) != (state.spec.observation, state.spec.action):
         raise InputError(f"the agent was trained on other spaces: {state.spec}")
     if path.exists() and not (path.is_file() and _PRODUCER.encode() in path.read_bytes()[:16]):
@@ -68,7 +69,7 @@ def export(
     if algo.diverged(state):
         raise InputError("the agent has diverged, so it has no policy to export")
     inputs = _examples(algo, state)
-    function, outputs = _traced(algo, state, inputs, distribution)
+    function, outputs = _traced(algo, state, env, inputs, distribution)
     shapes = [jax.ShapeDtypeStruct(("batch", *x.shape[1:]), x.dtype) for x in inputs.values()]
     names = {"input_names": list(inputs), "output_names": outputs}
     try:
@@ -118,7 +119,7 @@ def _named(root: str, tree: Tree) -> Named:
 
 
 def _traced(
-    algo: Algorithm, state: TrainState, inputs: Named, distribution: bool
+    algo: Algorithm, state: TrainState, env: Env, inputs: Named, distribution: bool
 ) -> tuple[Callable[..., list[jax.Array]], list[str]]:
     """The policy in JAX's primitives alone, for a batch of any size, and its outputs' names.
 
@@ -131,7 +132,7 @@ def _traced(
         policy, memory = algo.act(state, *jax.tree.unflatten(structure, [x[None] for x in leaves]))
         action = policy.mode()
         if isinstance(spec.action, spaces.Box):
-            action = jnp.clip(action, *spec.action.bounds)
+            action = env.rounded(jnp.clip(action, *spec.action.bounds))
         outputs = {"action": action} | _named("next_memory", memory)
         if distribution and isinstance(spec.action, spaces.Box):
             inner = getattr(policy, "distribution", policy)

@@ -52,7 +52,7 @@ def report(
     caption = f"Each setting's final {results.score}. A failed run counts as the worst, -inf."
     page.table("Final scores", "summary", summary, caption)
     if len(differences):
-        caption = "Mean differences, 95% intervals, and the seeds that find each 80% of the time."
+        caption = "Mean differences, intervals, and the seeds that find each 80% of the time."
         page.table("Final scores", "differences", differences, caption)
         article.add("tables/differences.tex", "page", caption)
     _add_comparison(page, article, comparison)

@@ -32,7 +32,7 @@ def searches(results: Results) -> Iterator[Search]:
     """Those whose journals are still in the folders."""
     found: dict[tuple[str, str], list[str]] = {}
     for key, record in results.settings.items():
-        if search := record.get("search"):
+        if "journal" in (search := record.get("search", {})):
             found.setdefault((search["journal"], search["outcome"]), []).append(key)
     for (identity, name), keys in found.items():
         records = [results.settings[key] for key in keys]

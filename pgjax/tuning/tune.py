@@ -13,7 +13,7 @@ from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks
 from pgjax.core.errors import InputError, lookup
 from pgjax.experiments.cluster import connected
-from pgjax.experiments.grid import Task, Uniform
+from pgjax.experiments.grid import NO_ABLATION, Task, Uniform
 from pgjax.experiments.labels import short_count
 from pgjax.experiments.locks import locked
 from pgjax.experiments.plan import Plan, digest, seed_list
@@ -180,6 +180,8 @@ def _tasks_and_space(
     tasks = tasks_of(algo, env, steps=steps, grid=space, samples=1 if is_drawn else None)
     if len({task.name for task in tasks}) != 1:
         raise InputError("tune takes one algorithm; call it for each, with the same out")
+    if any(task.names_ablations for task in tasks):
+        raise InputError(NO_ABLATION)
     if any(task.grid != tasks[0].grid for task in tasks):
         raise InputError(
             f"{tasks[0].name} needs the same space on all the environments of a search"

@@ -105,6 +105,14 @@ class Simulator(Env):
             score=reward if is_clipped else None,
         )
 
+    def rounded(self, action: jax.Array) -> jax.Array:
+        acted = self.facts.acted
+        is_whole = [x.kind == "box" and np.dtype(x.dtype).kind != "f" for x in acted]
+        if not any(is_whole):
+            return action
+        flags = np.repeat(is_whole, [np.prod(x.shape, dtype=int) for x in acted])
+        return jnp.where(flags.reshape(self.spec.action.shape), jnp.rint(action), action)
+
     def for_one_episode(self) -> Self:
         return Config.replace(self, restarts=False)
 

@@ -5,6 +5,7 @@ the text form of a setting. `steps` is the budget that they were written for, an
 whether they were "tuned" here, are "published", or are "untuned".
 """
 
+import contextlib
 import copy
 import functools
 import tomllib
@@ -15,7 +16,7 @@ from pgjax.algorithms.base import Algorithm, algorithm
 from pgjax.algorithms.registry import algorithm_names, registered
 from pgjax.core import checks, text
 from pgjax.core.env import Env
-from pgjax.core.errors import lookup
+from pgjax.core.errors import InputError, lookup
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.make import make
 from pgjax.experiments.presets.budgets import refitted
@@ -23,7 +24,7 @@ from pgjax.experiments.presets.from_spaces import from_spaces, unedited
 
 DEFAULT_STEPS = 100_000
 # What an imitator learns from is its input, which no preset can hold.
-_INPUTS = ("demonstrations", "expert", "expert_visits")
+_INPUTS = ("demonstrations", "dataset", "expert", "expert_visits")
 
 
 def tables(name: str) -> dict[str, dict[str, Any]]:
@@ -86,6 +87,16 @@ def provenance(algo: Algorithm, env: Env, steps: int | str | None = None) -> str
         return origin
     chosen = _differing(algorithm(name), versions[1])
     return f"{origin}, changed" if 2 * len(chosen & changed) <= len(chosen) else "untuned"
+
+
+def is_untouched(algo: Algorithm, env: Env, steps: int) -> bool:
+    """Whether these are a registered algorithm's defaults, or its preset."""
+    name = algo.name
+    if name not in algorithm_names() or type(plain := algorithm(name)) is not type(algo):
+        return False
+    with contextlib.suppress(InputError):  # a preset need not suit every budget
+        return not _differing(algo, plain) or not _differing(algo, preset(name, env, steps))
+    return False
 
 
 def _differing(one: Algorithm, other: Algorithm) -> set[str]:
