@@ -35,7 +35,7 @@ def quick_presets() -> list[tuple[str, str]]:
     return [
         (name, env)
         for name, env in pairs
-        if not {"demonstrations", "expert"} & set(pg.algorithm(name).fields())
+        if not {"demonstrations", "dataset", "expert"} & set(pg.algorithm(name).fields())
         and env != "CartpoleBalance"
         and not env.endswith("-MinAtar")
     ]

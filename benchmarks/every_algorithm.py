@@ -24,7 +24,7 @@ ENVIRONMENTS = ("CartPole-v1", "Pendulum-v1", "garnet")
 
 def _taught(algo: pg.Algorithm, env: pg.Env) -> pg.Algorithm:
     """An untrained agent is teacher enough for timing."""
-    if not (wanted := {"demonstrations", "expert"} & set(algo.fields())):
+    if not (wanted := {"demonstrations", "dataset", "expert"} & set(algo.fields())):
         return algo
     teacher, key = pg.A2C(), jax.random.key(0)
     agent = teacher, teacher.init(key, env), env

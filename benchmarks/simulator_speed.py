@@ -1,7 +1,8 @@
 """pgjax on HalfCheetah beside SBX and Stable-Baselines3: `python benchmarks/simulator_speed.py`.
 
-All three have the peers' default settings, and a fresh process on one core (Linux only). A clock
-starts once compiling and the random warm-up are over. Each figure is the median of three.
+Name algorithms for fewer rows. All have the peers' default settings, and a fresh process on one
+core (Linux only). A clock starts once compiling and the random warm-up are over. Each figure is the
+median of three.
 """
 
 import json
@@ -14,9 +15,10 @@ from typing import Any
 from common import header, in_new_process, rate, row, timed
 
 ENV, REPEATS = "HalfCheetah-v4", 3
-WARM_UP = {"ppo": 4096, "sac": 400}
-STEPS = {"ppo": 20 * 2048, "sac": 2000}
-TARGETS = {"ppo": 6, "sac": 1.25}
+WARM_UP = {"ppo": 4096, "sac": 400, "tqc": 200, "droq": 110, "crossq": 130}
+STEPS = {"ppo": 20 * 2048, "sac": 2000, "tqc": 1000, "droq": 60, "crossq": 120}
+TARGETS = {"ppo": 6, "sac": 1.25, "tqc": 2, "droq": 2, "crossq": 2}
+ONLY_SBX = ("tqc", "droq", "crossq")
 
 
 def simulator(_: str) -> float:
@@ -32,11 +34,19 @@ def ours(name: str, seeds: int = 1) -> float:
     import pgjax as pg
 
     wide = pg.MLP((256, 256), "relu")
+    replay = {"network": wide, "batch_size": 256, "learning_starts": 100}
     algo = {
         "ppo": pg.PPO(
             num_envs=1, num_steps=2048, num_epochs=10, num_minibatches=32, entropy_coef=0
         ),
-        "sac": pg.SAC(network=wide, num_envs=1, batch_size=256, learning_starts=100),
+        "sac": pg.SAC(**replay),
+        "tqc": pg.TQC(**replay),
+        "droq": pg.DroQ(**replay | {"learning_starts": 10}).replace(
+            **{"critic_network.hidden": (256, 256)}
+        ),
+        "crossq": pg.CrossQ(batch_size=256, learning_starts=10).replace(
+            **{"network.hidden": (256, 256), "critic_network.hidden": (1024, 1024)}
+        ),
     }[name]
     rows: list[list[tuple[float, int]]] = [[] for _ in range(seeds)]
 
@@ -53,12 +63,15 @@ def peer(library: str, name: str) -> float:
     import torch
 
     torch.set_num_threads(1)
-    model = getattr(__import__(library), name.upper())("MlpPolicy", ENV, seed=0, device="cpu")
+    droq = {"gradient_steps": 20, "policy_delay": 20}
+    droq["policy_kwargs"] = {"dropout_rate": 0.01, "layer_norm": True}
+    kind, options = {"droq": ("SAC", droq), "crossq": ("CrossQ", {})}.get(name, (name.upper(), {}))
+    model = getattr(__import__(library), kind)("MlpPolicy", ENV, seed=0, device="cpu", **options)
     model.learn(WARM_UP[name])
     return STEPS[name] / timed(model.learn, STEPS[name], reset_num_timesteps=False)[1]
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
     from peers import install
 
     python = install("sbx", ["sbx-rl", "stable-baselines3", "gymnasium[mujoco]"])
@@ -72,18 +85,21 @@ def main() -> None:
         return list(map(statistics.median, zip(*rounds, strict=True)))
 
     header("Steps/s", "pgjax", "SBX", "SB3", "Ratio to the better", "Simulator", "Of that")
-    for name, target in TARGETS.items():
-        who = "ours", "sbx", "stable_baselines3", "simulator"
+    for name, target in ((x, TARGETS[x]) for x in names or TARGETS):
+        who = "ours", "sbx", *["stable_baselines3"] * (name not in ONLY_SBX), "simulator"
         mine, *theirs, alone = medians(*((x, name, 1) for x in who))
         ratio = f"{mine / max(theirs):.2f}" + f", under {target}" * (mine < target * max(theirs))
-        row(f"`{name}`", *map(rate, (mine, *theirs)), ratio, rate(alone), f"{mine / alone:.0%}")
+        speeds = [*map(rate, (mine, *theirs)), "–"][:3]
+        row(f"`{name}`", *speeds, ratio, rate(alone), f"{mine / alone:.0%}")
+    if names:
+        return
     one, two = medians(("ours", "ppo", 1), ("ours", "ppo", 2))
     print(f"\n`ppo` with a seed for each core: {rate(two)} on two, {two / one:.2f} times one.")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        sys.exit(main())
+    if TARGETS.keys() >= set(sys.argv[1:]):
+        sys.exit(main(sys.argv[1:]))
     who, name, cores = *sys.argv[1:3], int(sys.argv[3])
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     ways = {"simulator": simulator, "ours": lambda name: ours(name, cores)}

@@ -37,6 +37,11 @@ _DQN = {
     | {"agent_kwargs": {"activation": "relu"}},
 }
 
+_IQN = {
+    "pgjax": _DQN["pgjax"] | {"head": "ImplicitHead(32, samples=32)"},
+    "rejax": _DQN["rejax"] | {"num_tau_samples": 32, "num_tau_prime_samples": 32},
+}
+
 _PQN_ROLLOUT = {"num_envs": 128, "num_steps": 32, "num_epochs": 2, "num_minibatches": 32}
 _PQN = {
     "pgjax": _PQN_ROLLOUT
@@ -98,6 +103,7 @@ UNTUNED = {
     "ppo-wide-3": Workload("ppo", "CartPole-v1", 3, 51_200, **_PPO_WIDE),
     "ppo-invaders-3": Workload("ppo", "SpaceInvaders-MinAtar", 3, 131_072, **_PPO_MINATAR),
     "dqn-wide-7": Workload("dqn", "Acrobot-v1", 7, 40_000, **_DQN_WIDE),
+    "iqn-4": Workload("iqn", "CartPole-v1", 4, 10_000, **_IQN),
     "pqn-16": Workload("pqn", "CartPole-v1", 16, 51_200, **_PQN_SMALL),
     "sac-wide-1": Workload("sac", "Pendulum-v1", 1, 2000, **_SAC_WIDE),
 }

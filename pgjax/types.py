@@ -8,6 +8,7 @@ from pgjax.core.checks import (
     NonNegative,
     OptionalFraction,
     OptionalFunction,
+    OptionalNonNegative,
     OptionalPositive,
     OptionalSize,
     Positive,
@@ -24,10 +25,14 @@ from pgjax.core.trees import Obs, Params, Scalar, Tree
 from pgjax.experience.demonstrations import DemonstrationsOrPath
 from pgjax.experience.exploration import Exploration
 from pgjax.experience.given import GivenPolicy
+from pgjax.experience.noise import NoiseProcess
+from pgjax.experience.priorities import OptionalPriorities
 from pgjax.experience.time_scales import ActorView, CriticView
+from pgjax.networks.ensembles import CriticsChoice
 from pgjax.networks.heads import Deviation
 from pgjax.networks.linear import InitialWeights
 from pgjax.networks.network import Memory, OptionalTorso, Torso
+from pgjax.networks.value_heads import Head
 from pgjax.ops.losses import PolicyLoss, ValueLoss
 from pgjax.ops.optimizers import OptimizerChoice
 from pgjax.ops.traces import TraceKind
@@ -41,6 +46,7 @@ __all__ = [
     "ActorView",
     "Count",
     "CriticView",
+    "CriticsChoice",
     "DemonstrationsOrPath",
     "Deviation",
     "ExpertOrPath",
@@ -49,16 +55,20 @@ __all__ = [
     "Fraction",
     "Function",
     "GivenPolicy",
+    "Head",
     "InitialWeights",
     "Key",
     "Memory",
     "Metrics",
+    "NoiseProcess",
     "NonNegative",
     "Obs",
     "OptimizerChoice",
     "OptionalFraction",
     "OptionalFunction",
+    "OptionalNonNegative",
     "OptionalPositive",
+    "OptionalPriorities",
     "OptionalRate",
     "OptionalSize",
     "OptionalTorso",

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.experimental.key_reuse._core import check_key_reuse_jaxpr
 from speed import QUICK_TO_COMPILE
-from toys import Walk, arrays, assert_identical, suits, taught
+from toys import Walk, arrays, assert_identical, light, suits, taught
 
 import pgjax as pg
 from pgjax._cpu.digests import digest
@@ -46,7 +46,7 @@ def environments():
 @functools.cache
 def pairings(name):
     """The algorithm, with a teacher if it has a field for one, and each environment it suits."""
-    pairs = [(taught(pg.algorithm(name), env), env) for env in environments()]
+    pairs = [(taught(light(pg.algorithm(name)), env), env) for env in environments()]
     pairs = [pair for pair in pairs if suits(*pair)]
     assert pairs, f"no test environment suits {name}"
     return pairs
@@ -159,6 +159,10 @@ OTHER = {
     "cell": ("lstm",),
     "exploration": (pg.Softmax(),),
     "expert_visits": (np.ones((5, 2)),),
+    "head": ("quantile", "scalar"),
+    "critics": (pg.Critics(3),),
+    "priorities": ("prioritized",),
+    "noise_process": ("sticky",),
     "learner": (pg.A2C(),),
     "max_successors": (1,),
     "objective": ("average_reward",),
@@ -203,7 +207,7 @@ def test_every_other_field_changes_the_program_or_is_refused(name):
         return accepted
 
     algo = pairings(name)[0][0]
-    swept = {field.split(".")[1] for field, _ in nudged(algo)} | {"demonstrations"}
+    swept = {field.split(".")[1] for field, _ in nudged(algo)} | {"demonstrations", "dataset"}
     assert not [k for k, x in algo.fields().items() if k not in swept and is_ignored(k, x)]
 
 

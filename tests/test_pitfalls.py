@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import struct
-from toys import Clock, Echo, OneState, Params, State, Toy, arrays, suits
+from toys import Clock, Echo, OneState, Params, State, Toy, arrays, light, suits
 
 import pgjax as pg
 from pgjax.core.counter import Counter
@@ -193,7 +193,7 @@ def test_normalising_equal_items_stays_finite(name):
     shared = (type(algo).setup, type(algo).update)
     if any(shared == (type(x).setup, type(x).update) for x in map(pg.algorithm, earlier(name))):
         pytest.skip("a variant of an algorithm that is tested")
-    algo = algo.replace(**switches, network=pg.MLP((4,)))
+    algo = light(algo).replace(**switches, network=pg.MLP((4,)))
     run = jax.jit(lambda key: pg.train(algo, env, key, 1200, evaluations=0)[0])
     assert all(np.isfinite(leaf).all() for leaf in arrays(run(KEY).params))
 

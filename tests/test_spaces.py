@@ -72,12 +72,14 @@ def taught(algo, env):
         "demonstrations": pg.Demonstrations(earlier, action, later, np.zeros(8), np.arange(8) == 7),
         "expert": lambda obs: jnp.ones(2, jnp.int32),
     }
+    teachers["dataset"] = teachers["demonstrations"].replace(reward=np.ones(8))
     return algo.replace(**{name: teachers[name] for name in algo.fields() if name in teachers})
 
 
 CLASSES = {type(pg.algorithm(name)): name for name in reversed(pg.algorithm_names())}
 # These need continuous actions, or an MDP's tables.
-UNSUITED = {"sac", "td3", "exact-pg", "exact-npg", "maxent-irl"}
+UNSUITED = {"sac", "tqc", "redq", "droq", "crossq", "td3", "ddpg", "td3-bc"}
+UNSUITED |= {"exact-pg", "exact-npg", "maxent-irl"}
 
 
 @pytest.mark.parametrize("name", sorted(CLASSES.values()))

@@ -14,6 +14,7 @@ import grimp
 import jax
 import pytest
 from test_contract import pairings
+from toys import light
 
 import pgjax as pg
 from pgjax._cpu.digests import digest
@@ -47,8 +48,10 @@ def test_a_fork_is_the_same_program_on_public_imports(name, tmp_path, monkeypatc
     monkeypatch.setitem(sys.modules, "mine", importlib.util.module_from_spec(spec))
     spec.loader.exec_module(sys.modules["mine"])
     algo, env = pairings(name)[0]
-    teachers = {k: x for k, x in algo.fields().items() if k in ("expert", "demonstrations")}
-    fork = pg.algorithm("mine", **teachers)
+    teachers = {
+        k: x for k, x in algo.fields().items() if k in ("expert", "demonstrations", "dataset")
+    }
+    fork = light(pg.algorithm("mine", **teachers))
     assert fork.name == "mine" and inspect.getmodule(type(fork).update) is sys.modules["mine"]
     assert traced(fork, env) == traced(algo, env)
 

@@ -251,7 +251,7 @@ def assert_survives(config):
 @pytest.mark.parametrize("name", pg.algorithm_names())
 def test_an_algorithms_settings_survive_their_text(name):
     rng, algo, changed = random.Random(name), pg.algorithm(name), 0
-    if "demonstrations" in algo.fields():
+    if {"demonstrations", "dataset"} & algo.fields().keys():
         algo = taught(algo, pg.make("four-by-three"))
     for field in [*algo.fields()] * 2:
         values = list(candidates(rng, field))

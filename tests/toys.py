@@ -126,6 +126,14 @@ def suits(algo, env):
     return True
 
 
+def light(algo):
+    """A learner from stored steps with small and few batches, which only saves time."""
+    fields, most = algo.fields(), {"batch_size": 16, "num_updates": 2, "policy_delay": 2}
+    if not {"buffer_size", "dataset"} & fields.keys():
+        return algo
+    return algo.replace(**{k: min(x, fields[k]) for k, x in most.items() if k in fields})
+
+
 def taught(algo, env):
     """The algorithm with one made-up episode or expert, if it has a field for either."""
     spec, rng = env.spec, np.random.default_rng(0)
@@ -142,6 +150,9 @@ def taught(algo, env):
     ends = np.arange(spec.max_steps) == spec.max_steps - 1
     teachers = {
         "demonstrations": pg.Demonstrations(obs[:-1], action, obs[1:], 0 * ends, ends),
+        "dataset": pg.Demonstrations(
+            obs[:-1], action, obs[1:], 0 * ends, ends, rng.normal(size=len(ends))
+        ),
         "expert": lambda obs: jnp.full(spec.action.shape, obs.sum() > 0, spec.action.dtype),
     }
     return algo.replace(**{name: teachers[name] for name in algo.fields() if name in teachers})

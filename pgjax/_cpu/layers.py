@@ -1,11 +1,12 @@
 """The arithmetic of layers, in the forms that a CPU runs fastest. The maths never differs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 
 from pgjax._cpu.kernels import on_cpu
+from pgjax.core.trees import Tree
 
 Arrays = Sequence[jax.Array]
 
@@ -16,6 +17,7 @@ _DENOMINATOR = (8.54770483e-07, 0.0003415720284, 0.02617480756, 0.4678012545, 1.
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
 _MANY_ROWS = 64
+_FEW_TERMS = 64
 
 
 def _polynomial(coefficients: tuple[float, ...], x: jax.Array) -> jax.Array:
@@ -89,6 +91,24 @@ def _row_means(x: jax.Array) -> jax.Array:
     if not on_cpu():
         return x.mean(-1, keepdims=True)
     return (x @ jnp.full(x.shape[-1], 1 / x.shape[-1], x.dtype))[:, None]
+
+
+def summed(term: Callable[..., Tree], *columns: jax.Array) -> Tree:
+    """Σ_j term(*(x[..., j, None] for x in columns)), where a term is a pytree of `[..., N]`.
+
+    On a CPU a short sum is written out, as XLA then uses vector instructions along N.
+    """
+    count = columns[0].shape[-1]
+    if not on_cpu() or count > _FEW_TERMS:
+        terms = jax.vmap(term, -1)(*(x[..., None, :] for x in columns))
+        return jax.tree.map(lambda x: x.sum(0), terms)
+    each = (term(*(x[..., j : j + 1] for x in columns)) for j in range(count))
+    return jax.lax.optimization_barrier(jax.tree.map(lambda *x: sum(x[1:], x[0]), *each))
+
+
+def column_means(x: jax.Array) -> jax.Array:
+    """`[B, D] -> [D]`."""
+    return jnp.full(len(x), 1 / len(x), x.dtype) @ x if on_cpu() else x.mean(0)
 
 
 def _standardized_rows(x: jax.Array) -> tuple[jax.Array, jax.Array]:

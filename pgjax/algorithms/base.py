@@ -22,7 +22,9 @@ from pgjax.core.spec import Spec
 from pgjax.core.state import Metrics, Running, TrainState
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Obs, Params, Tree
+from pgjax.experience import datasets
 from pgjax.experience.collectors import Collector, Rollouts, WholeEpisodes
+from pgjax.experience.demonstrations import DemonstrationsOrPath
 from pgjax.experience.population import Population
 from pgjax.ops.optimizers import is_finished
 
@@ -245,6 +247,37 @@ class EpisodeAlgorithm[State: TrainState](Algorithm[State]):
     @property
     def collector(self) -> Collector:
         return WholeEpisodes(self.num_envs)
+
+
+class OfflineAlgorithm[State: TrainState](Algorithm[State]):
+    """Draws batches from a `dataset`, and never acts. Each batch is one step of the budget.
+
+    Its `update` gets a `Recorded` batch, whose `steps` are `[B]`. A `Spec` can stand for the
+    environment.
+    """
+
+    dataset: DemonstrationsOrPath = None
+    """Steps from `record`, or the path of an `.npz` file or of a Minari data set."""
+    gamma: Fraction = 0.99
+    """The discount γ."""
+    batch_size: Size = 256
+    """Transitions in each gradient step."""
+
+    def check_env(self, env: Env) -> None:
+        super().check_env(env)
+        datasets.check_dataset(self.name, self.dataset, env.spec)
+
+    @compiled_collect
+    def collect(self, state: State, env: Env) -> tuple[State, Transition]:
+        state, key = state.next_key()
+        batch = datasets.sample_dataset(self.dataset, key, self.batch_size, state.spec)
+        return state.replace(steps=state.steps + 1), batch
+
+    def steps_per_iteration(self) -> int:
+        return 1
+
+    def check_batch(self, state: State, batch: Any) -> datasets.Recorded:
+        return datasets.conform_recorded(batch, state.spec)
 
 
 def algorithm(name: str, /, **fields: object) -> Algorithm:

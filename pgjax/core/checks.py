@@ -8,7 +8,7 @@ import math
 import numbers
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -137,6 +137,20 @@ def one_of(*options: str, or_function: bool = False) -> Check:
     return check
 
 
+def instance(base: type, named: Mapping[str, type]) -> Check:
+    """An object of this class, or the name of a subclass for its defaults."""
+
+    def check(name: str, value: object) -> object:
+        if isinstance(value, str) and named:
+            return named[lookup(name, value, named)]()
+        if not isinstance(value, base):
+            wanted = " or ".join(f"{x.__name__}(...)" for x in named.values() or [base])
+            raise InputError(f"{name} must be {wanted}, not {quoted(value)}")
+        return value
+
+    return check
+
+
 def function(name: str, value: Any) -> Any:
     """Something that can be called."""
     if not callable(value):
@@ -163,6 +177,7 @@ NonNegative = Annotated[float, non_negative]
 Positive = Annotated[float, positive]
 """A number above 0."""
 OptionalPositive = Annotated[float | None, optional(positive)]
+OptionalNonNegative = Annotated[float | None, optional(non_negative)]
 OptionalFraction = Annotated[float | None, optional(fraction)]
 Size = Annotated[int, size]
 """A whole number from 1. It fixes shapes and loops, so each value has its own compiled program."""

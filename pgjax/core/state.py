@@ -56,6 +56,8 @@ class Running(struct.PyTreeNode):
     returns: jax.Array
     lengths: jax.Array
     memory: Tree = None
+    noise: Tree = None
+    """The state of a noise process, if exploration has one."""
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(struct.field,))

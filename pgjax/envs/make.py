@@ -10,8 +10,9 @@ from typing import Any, Literal, overload
 import jax
 
 import pgjax.envs.problems  # noqa: F401  (registers their names)
-from pgjax.core.env import Env
+from pgjax.core.env import Env, SpacesOnly
 from pgjax.core.errors import InputError, match, quoted
+from pgjax.core.spec import Spec
 from pgjax.core.text import constructible
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.playground import TASKS, Playground
@@ -80,6 +81,7 @@ def untried(env: Any, params: object = None, /, **changes: object) -> Env:
     """What `make` returns, before its trial."""
     if isinstance(env, tuple) and len(env) == 2:  # what gymnax.make returns
         env, params = env[0], env[1] if params is None else params
+    env = SpacesOnly(env) if isinstance(env, Spec) else env
     if isinstance(env, Env):
         if params is not None and not _is_gymnax(env) and "params" not in env.parameters():
             raise InputError(f"params is for gymnax; give {env.name} its options as keywords")

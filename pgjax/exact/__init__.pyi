@@ -8,6 +8,8 @@ from .control import policy_iteration as policy_iteration
 from .control import soft_value_iteration as soft_value_iteration
 from .control import solve as solve
 from .control import value_iteration as value_iteration
+from .distributions import ReturnDistribution as ReturnDistribution
+from .distributions import return_distribution as return_distribution
 from .gradients import OBJECTIVES as OBJECTIVES
 from .gradients import Analysis as Analysis
 from .gradients import analyze as analyze

@@ -4,6 +4,10 @@ from .collectors import Rollouts as Rollouts
 from .collectors import Trials as Trials
 from .collectors import WholeEpisodes as WholeEpisodes
 from .collectors import play_agent as play_agent
+from .datasets import Recorded as Recorded
+from .datasets import check_dataset as check_dataset
+from .datasets import conform_recorded as conform_recorded
+from .datasets import sample_dataset as sample_dataset
 from .demonstrations import Labelled as Labelled
 from .demonstrations import check_demonstrations as check_demonstrations
 from .demonstrations import check_labels as check_labels
@@ -12,9 +16,11 @@ from .episodes import count_episodes as count_episodes
 from .episodes import sum_over_valid as sum_over_valid
 from .episodes import sums_ahead as sums_ahead
 from .exploration import Visits as Visits
+from .exploration import check_bounded as check_bounded
 from .exploration import check_exploration as check_exploration
 from .exploration import explore as explore
 from .exploration import greedy as greedy
+from .exploration import smoothed as smoothed
 from .given import check_given as check_given
 from .given import given_policy as given_policy
 from .given import importance_ratio as importance_ratio
@@ -32,6 +38,7 @@ from .population import with_flat_params as with_flat_params
 from .replay import Drawn as Drawn
 from .replay import Replay as Replay
 from .replay import check_buffer as check_buffer
+from .resets import reset_periodically as reset_periodically
 from .rollout import Running as Running
 from .time_scales import Learner as Learner
 from .time_scales import TimeScales as TimeScales

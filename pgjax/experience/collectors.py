@@ -16,6 +16,7 @@ from pgjax.core.state import Running, TrainState
 from pgjax.core.transition import Transition, conform, info_means
 from pgjax.core.trees import Tree
 from pgjax.experience.episodes import Episodes, play
+from pgjax.experience.noise import Process, noise_shape
 from pgjax.experience.population import Population, flat_params, with_flat_params
 from pgjax.experience.rollout import begin, rollout
 from pgjax.ops.distributions import Distribution
@@ -74,6 +75,8 @@ class Rollouts:
 
     num_envs: int
     num_steps: int
+    noise: Process | None = None
+    """What the actions' randomness follows, if it is not drawn anew at each step."""
 
     @property
     def steps(self) -> int:
@@ -85,7 +88,11 @@ class Rollouts:
             jax.random.split(key, self.num_envs),
             agent.initial_memory(state, self.num_envs),
         )
-        return state.replace(running=begin(env, keys, memory))
+        running = begin(env, keys, memory)
+        if self.noise:
+            shape = self.num_envs, *noise_shape(state.spec)
+            running = running.replace(noise=self.noise.start(state.spare_key(), shape))
+        return state.replace(running=running)
 
     def collect[State: TrainState](
         self, agent: Agent, state: State, env: Env
@@ -98,12 +105,15 @@ class Rollouts:
                 f"the state runs {len(state.running.returns)} environments, but num_envs is "
                 f"{self.num_envs}"
             )
+        if (self.noise is None) != (state.running.noise is None):
+            raise InputError("the state was made with another noise_process; make it anew")
         running, batch, finished = rollout(
             agent.meets(state, env),
             lambda running: agent.decide(state, running, True),
             state.running,
             key,
             self.num_steps,
+            self.noise,
         )
         steps = state.steps + self.steps
         return state.replace(running=running, finished=finished, steps=steps), batch

@@ -13,14 +13,23 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from pgjax.core import files
 from pgjax.core.config import Config, Leaves
 from pgjax.core.env import is_traced
-from pgjax.core.errors import InputError
+from pgjax.core.errors import InputError, once_each
 from pgjax.core.keys import Key
 from pgjax.core.spaces import Box, Space, as_rows, batch_shape, cast, named_leaves
 from pgjax.core.spec import Spec
 from pgjax.core.transition import check_allowed, check_members
 from pgjax.core.trees import Obs, Tree, where_rows
+from pgjax.experience import minari
 
 _FLAGS = ("terminated", "truncated")
+_ALIASES = {
+    "observations": "obs",
+    "actions": "action",
+    "rewards": "reward",
+    "next_observations": "next_obs",
+    "terminals": "terminated",
+    "timeouts": "truncated",
+}
 # Recorded actions may pass a bound by the rounding of another precision.
 _SLACK = 1e-5
 
@@ -64,13 +73,13 @@ class Demonstrations(Config):
     action: Leaves
     """`[N, ...]`."""
     next_obs: Leaves = None
-    """For inverse RL."""
+    """For inverse and offline RL."""
     terminated: Leaves = None
-    """For GAIL and inverse RL."""
+    """For GAIL, and inverse and offline RL."""
     truncated: Leaves = None
     """For inverse RL."""
     reward: Leaves = None
-    """No algorithm reads it."""
+    """For offline RL."""
 
     def validate(self) -> None:
         given = {k: x for k, x in self.fields().items() if x is not None or k in ("obs", "action")}
@@ -88,6 +97,15 @@ class Demonstrations(Config):
     def __len__(self) -> int:
         return len(self.action)
 
+    def __add__(self, other: "Demonstrations") -> Self:
+        """These steps, and then the other's."""
+        mine, theirs = (
+            jax.tree.map(lambda x: x.shape[1:], part.fields()) for part in (self, other)
+        )
+        if differing := [name for name in mine if mine[name] != theirs[name]]:
+            raise InputError(f"demonstrations: the two differ in the shape of {differing[0]}")
+        return jax.tree.map(lambda *parts: np.concatenate(parts), self, other)
+
     def save(self, path: str | Path) -> None:
         """Write an `.npz` archive with an array for each field, or for each entry as `obs/NAME`."""
 
@@ -100,14 +118,19 @@ class Demonstrations(Config):
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read an archive from `save` or `numpy.savez`. Arrays with other names are ignored."""
+        """Read an archive from `save` or `numpy.savez`, a Minari folder, or "minari:" and an id.
+
+        An archive's arrays may have D4RL's names. Those with other names are ignored.
+        """
+        if str(path).startswith(minari.PREFIX) or Path(path).is_dir():
+            return cls(**minari.read_minari(str(path)))
         with files.open_arrays(Path(path)) as archive:
-            found = {}
+            found = []
             for name in archive:
                 field, slash, entry = name.partition("/")
-                if field.lower() in cls.defaults():
-                    found[field.lower() + slash + entry] = _member(archive, name)
-            fields = unflatten_dict(found, sep="/")
+                if (field := _ALIASES.get(field.lower(), field.lower())) in cls.defaults():
+                    found.append((field + slash + entry, _member(archive, name)))
+            fields = unflatten_dict(once_each(f"array of {path}", found), sep="/")
             for required in ("obs", "action"):
                 if required not in fields:
                     held = ", ".join(archive) or "nothing"
@@ -194,7 +217,7 @@ def _check(name: str, value: object) -> Demonstrations | None:
 
 
 DemonstrationsOrPath = Annotated[Any, _check]
-"""`Demonstrations`, or the path of an `.npz` file that holds them."""
+"""`Demonstrations`, or what its `load` takes: an `.npz` file or a Minari data set."""
 
 
 def check_demonstrations(name: str, shown: Demonstrations | None, spec: Spec) -> None:

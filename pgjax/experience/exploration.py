@@ -10,9 +10,11 @@ from flax import struct
 from pgjax.core.checks import Finite, NonNegative
 from pgjax.core.config import Config
 from pgjax.core.counter import Counter
-from pgjax.core.env import is_traced
+from pgjax.core.env import Env, is_traced
 from pgjax.core.errors import InputError, lookup
+from pgjax.core.keys import Key
 from pgjax.core.schedules import Rate, Scheduled, VisitSchedule, value_at
+from pgjax.core.spaces import Box
 from pgjax.core.spec import Spec
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Obs, Scalar
@@ -66,6 +68,22 @@ def check_exploration(algo: _Explorer) -> None:
     harmless = np.array([0, type(algo).epsilon])
     if callable(algo.epsilon) or not np.isin(algo.epsilon, harmless).all():
         raise InputError("exploration takes the place of epsilon; set only one of them")
+
+
+def check_bounded(name: str, env: Env) -> None:
+    """Refuse continuous actions without bounds."""
+    action = env.spec.action
+    if isinstance(action, Box) and not np.isfinite(np.stack(action.bounds)).all():
+        raise InputError(f"{name} needs bounded actions, but those of {env.name} are not")
+
+
+def smoothed(
+    action: jax.Array, box: Box, key: Key, deviation: Scalar, limit: Scalar | None
+) -> jax.Array:
+    """action + clip(σ ξ, ±limit) half-widths of the box, kept inside it (Fujimoto et al. 2018)."""
+    noise = deviation * jax.random.normal(key, action.shape, action.dtype)
+    noise = noise if limit is None else jnp.clip(noise, -limit, limit)
+    return box.clip(action + noise * box.centre_and_radius[1])
 
 
 class Visits(struct.PyTreeNode):

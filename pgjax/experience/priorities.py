@@ -1,19 +1,38 @@
 """Drawing rows in proportion to their priority (Schaul et al. 2016)."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from pgjax.core import checks
+from pgjax.core.checks import Fraction
+from pgjax.core.config import Config
 from pgjax.core.keys import Key
+from pgjax.core.schedules import Probability
 from pgjax.core.trees import Scalar
 from pgjax.ops.shuffle import pick
 
 _BRANCHES = 16
 # Keeps a row whose error was zero from never being drawn again.
 _FLOOR = 1e-6
+
+
+class Prioritized(Config):
+    """Replay draws a step with P ∝ |δ|^α, and weighs its loss by P^−β."""
+
+    alpha: Fraction = 0.6
+    """α; 0 is uniform."""
+    beta: Probability = 0.4
+    """β, a number or a schedule; 1 undoes the bias."""
+
+
+OptionalPriorities = Annotated[
+    Prioritized | None, checks.optional(checks.instance(Prioritized, {"prioritized": Prioritized}))
+]
+"""`Prioritized(...)`, or None for uniform draws."""
 
 
 class Priorities(struct.PyTreeNode):

@@ -7,15 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from pgjax.core.counter import Counter
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
+from pgjax.core.schedules import value_at
 from pgjax.core.spaces import Box, tree_of
 from pgjax.core.spec import Spec
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Scalar, Tree, equal_rows, flattened
 from pgjax.experience.frames import Frames
 from pgjax.experience.packing import Layout
-from pgjax.experience.priorities import Priorities
+from pgjax.experience.priorities import Priorities, Prioritized
 
 _UNSTORED = dict.fromkeys(("log_prob", "time", "valid", "memory"))
 
@@ -94,6 +96,15 @@ class Replay(struct.PyTreeNode):
         return self.replace(
             priorities=Priorities.empty(self.capacity, alpha, beta).with_new_rows(held)
         )
+
+    def following(self, rule: Prioritized | None, steps: Counter) -> Self:
+        """The buffer with the priorities that an algorithm's field asks for after these steps."""
+        if rule is None:
+            return self
+        alpha, beta = jnp.float32(rule.alpha), value_at(rule.beta, steps)
+        if self.priorities is None:
+            return self.prioritized(alpha, beta)
+        return self.replace(priorities=self.priorities.replace(alpha=alpha, beta=beta))
 
     def fixed(self) -> Self:
         """The buffer as a data set, which later additions leave as it is."""

@@ -15,6 +15,7 @@ from pgjax.core.state import Running as Running
 from pgjax.core.transition import Transition, harmless_successor
 from pgjax.core.trees import Obs, Tree, where_rows
 from pgjax.envs.finite import FiniteMDP
+from pgjax.experience.noise import Driven, Process
 from pgjax.ops.distributions import Distribution
 
 Actor = Callable[[Running], tuple[Distribution, Tree]]
@@ -81,13 +82,21 @@ def _guarded(step: Step, obs: Obs, action: jax.Array, spec: Spec) -> Step:
 
 
 def rollout(
-    env: Env, actor: Actor, running: Running, key: Key, num_steps: int
+    env: Env, actor: Actor, running: Running, key: Key, num_steps: int, noise: Process | None = None
 ) -> tuple[Running, Transition, Finished]:
     """Take `num_steps` steps in every environment; the batch is `[num_steps, envs]`."""
 
     def one_step(running: Running, keys: Key) -> tuple[Running, tuple[Transition, jax.Array]]:
-        running, transition, returns = act_once(env, actor, running, keys[0], keys[1:])
-        return running, (transition, returns)
+        state, drawn = (
+            noise.advance(running.noise, jax.random.fold_in(keys[0], 0)) if noise else (None, None)
+        )
+
+        def driven(running: Running) -> tuple[Distribution, Tree]:
+            policy, memory = actor(running)
+            return policy if drawn is None else Driven(policy, drawn), memory
+
+        running, transition, returns = act_once(env, driven, running, keys[0], keys[1:])
+        return running.replace(noise=state), (transition, returns)
 
     def all_steps() -> tuple[Running, Transition, jax.Array]:
         keys = jax.random.split(key, (num_steps, 1 + len(running.returns)))

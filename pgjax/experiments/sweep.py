@@ -1,6 +1,7 @@
 """`sweep`: many seeds and settings, on every core or accelerator, or on a cluster."""
 
 import contextlib
+import dataclasses
 import math
 import shutil
 import signal
@@ -16,9 +17,10 @@ from rich.filesize import decimal
 
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks
+from pgjax.core.env import SpacesOnly
 from pgjax.core.errors import InputError
 from pgjax.core.memory import HOST, require_memory, tree_bytes
-from pgjax.experiments import fine_tuning, migration, status, views
+from pgjax.experiments import costs, fine_tuning, migration, status, versions, views
 from pgjax.experiments.cluster import Cluster, connected
 from pgjax.experiments.driver import Callback, Driver, remaining_work
 from pgjax.experiments.grid import Task
@@ -29,6 +31,7 @@ from pgjax.experiments.progress import progress_bar
 from pgjax.experiments.results import Results
 from pgjax.experiments.sheets import Sheet
 from pgjax.experiments.store import Store
+from pgjax.networks.value_heads import OVERFLOW, warn_of_overflow
 from pgjax.storage.paths import named_leaves
 from pgjax.training.chunk import one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction
@@ -178,6 +181,10 @@ def sweep(
         raise InputError("shards need a folder to share: give out")
     how = {"grid": grid, "samples": samples, "search_seed": search_seed, "ablate": ablate}
     tasks, seeds = tasks_of(algo, env, steps=steps, **how), seed_list(seeds)
+    if any(isinstance(task.env, SpacesOnly) for task in tasks):
+        if not all(isinstance(task.env, SpacesOnly) for task in tasks):
+            raise InputError("a Spec cannot be evaluated on, so give it a sweep of its own")
+        logging = dataclasses.replace(logging, episodes=0)
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         raise InputError("a sweep always compiles; to debug with jit disabled, use pgjax.train")
     if start is not None:
@@ -188,6 +195,8 @@ def sweep(
     store = out if isinstance(out, Store) else Store(out)
     with plan.running():
         migration.adopt(plan, store, verify=not dry_run)
+    if store.has_manifest:
+        costs.inherit(plan, store.manifest())
     runs, notes = plan.runs()[index::shards], store.merged(plan)[1]
     _require_room_for_curves(plan)
     with connected(client) as client:
@@ -207,7 +216,7 @@ def sweep(
                 store.note_machine(machine)
             work = remaining_work(plan, runs, store, workers)
             _require_disk(_disk_bytes(plan, work.jobs), store)
-            for note in notes if progress else ():
+            for note in (x for x in notes if progress or versions.LEAVES in x):
                 print(f"pgjax: {note}", file=sys.stderr)
             for obstacle in work.obstacles:
                 warnings.warn(obstacle, stacklevel=2)
@@ -218,7 +227,12 @@ def sweep(
                 status.heartbeat(scratch, work.steps, count, show) as beat,
             ):
                 Driver(plan, store, workers, seconds, callback).run(work, beat)
-    return Results(views.of_plan(store, plan), sweep, metrics)
+    results = Results(views.of_plan(store, plan), sweep, metrics)
+    if OVERFLOW in (rows := results.runs.rows):
+        last = rows.groupby(["setting", "seed"], observed=True)[OVERFLOW].last()
+        for setting, share in last.groupby("setting", observed=True).max().nlargest(3).items():
+            warn_of_overflow(f"{results.name(setting)} on {plan.records[setting]['env']}", share)
+    return results
 
 
 def load(path: str | Path, *others: str | Path, version: int | str | None = None) -> Results:
@@ -280,8 +294,7 @@ def _disk_bytes(plan: Plan, pending: Sequence[Job]) -> int:
         return tree_bytes([x for name, x in leaves if not name.startswith(dropped)])
 
     each = {
-        group: state_bytes(group)
-        + 4 * (1 + 2) * _log_values(plan, group)  # with the rows' sums
+        group: state_bytes(group) + 4 * (1 + 2) * _log_values(plan, group)  # with the rows' sums
         for group in dict.fromkeys(job.group for job in pending)
     }
     return sum(len(job.runs) * each[job.group] for job in pending)

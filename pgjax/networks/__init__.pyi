@@ -1,6 +1,7 @@
 from .continuous import StateActionNetwork as StateActionNetwork
 from .continuous import as_vector as as_vector
 from .continuous import vector_size as vector_size
+from .ensembles import Ensemble as Ensemble
 from .features import feature_count as feature_count
 from .features import feature_map as feature_map
 from .features import for_each as for_each
@@ -8,11 +9,16 @@ from .heads import ActionValueNetwork as ActionValueNetwork
 from .heads import Policy as Policy
 from .heads import PolicyNetwork as PolicyNetwork
 from .heads import QNetwork as QNetwork
+from .heads import action_critic as action_critic
 from .linear import LinearValues as LinearValues
 from .modules import has_training_mode as has_training_mode
 from .modules import in_training as in_training
 from .network import Network as Network
+from .noisy import perturbed as perturbed
+from .noisy import with_noisy_layers as with_noisy_layers
 from .pair import ActorCritic as ActorCritic
 from .pair import one_pass as one_pass
 from .recurrent import Cell as Cell
 from .recurrent import Unrolled as Unrolled
+from .value_heads import Estimate as Estimate
+from .value_heads import ValueHead as ValueHead

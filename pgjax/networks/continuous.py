@@ -12,7 +12,8 @@ from pgjax.core.spaces import Box, Dict, Space, as_rows, batch_shape, map_leaves
 from pgjax.core.spec import Spec
 from pgjax.core.trees import Obs, Params
 from pgjax.networks.network import AnyTorso, Network
-from pgjax.networks.torsos import CNN, MLP, Linear, as_floats, as_vectors
+from pgjax.networks.torsos import CNN, MLP, Linear, SimBa, as_floats, as_vectors
+from pgjax.networks.value_heads import ScalarHead, ValueHead, init_valued
 
 
 def vector_size(space: Space) -> int:
@@ -37,11 +38,13 @@ class StateActionNetwork(NamedTuple):
     """What computes the features."""
     spec: Spec
     """The spaces."""
+    head: ValueHead = ScalarHead()
+    """How the outputs describe the return."""
 
     @property
     def _grid(self) -> tuple[int, ...]:
         shape = getattr(self.spec.observation, "shape", ())
-        is_own = not isinstance(self.torso, MLP | CNN | Linear)
+        is_own = not isinstance(self.torso, MLP | SimBa | CNN | Linear)
         takes_images = isinstance(self.torso, CNN) or (is_own and len(shape) == 3)
         return shape[:2] if takes_images and len(shape) > 1 else ()
 
@@ -51,8 +54,10 @@ class StateActionNetwork(NamedTuple):
         if isinstance(seen, Dict):
             if "action" in seen:
                 raise InputError("the critics add the entry 'action'; rename the observation's")
-            return Network(self.torso, Dict(dict(seen.spaces) | {"action": Box((size,))}))
-        return Network(self.torso, Box((*self._grid, seen.width // math.prod(self._grid) + size)))
+            space: Space = Dict(dict(seen.spaces) | {"action": Box((size,))})
+        else:
+            space = Box((*self._grid, seen.width // math.prod(self._grid) + size))
+        return self.head.network(self.torso, space, 1)
 
     def _inputs(self, obs: Obs, action: jax.Array) -> Obs:
         seen, grid = self.spec.observation, self._grid
@@ -73,11 +78,19 @@ class StateActionNetwork(NamedTuple):
                 "a Q that is linear in the action is always largest on a bound; "
                 "give critic_network an MLP"
             )
-        return self._network.init(key, training_mode)
+        return init_valued(self.head, self._network, 1, key, training_mode)
 
     def __call__(self, params: Params, obs: Obs, action: jax.Array) -> jax.Array:
         """Q(obs, action)."""
-        return self._network(params, self._inputs(obs, action))[..., 0]
+        return self.head.returns(self.outputs(params, obs, action, self.head.fractions(None))).mean
+
+    def outputs(
+        self, params: Params, obs: Obs, action: jax.Array | None, fractions: jax.Array | None
+    ) -> jax.Array:
+        """The head's outputs `[..., size]`."""
+        assert action is not None
+        features = self._network.features(params, self._inputs(obs, action))[0]
+        return self.head.outputs(self._network, params, features, fractions)[..., 0, :]
 
     def update_statistics(self, params: Params, obs: Obs, action: jax.Array, key: Key) -> Params:
         """As `Network.update_statistics`."""

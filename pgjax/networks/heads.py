@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from pgjax.core import checks
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
-from pgjax.core.spaces import Box, MultiDiscrete
+from pgjax.core.spaces import Box, MultiDiscrete, batch_shape
 from pgjax.core.spec import Spec, combined
 from pgjax.core.trees import Obs, Params, Scalar
+from pgjax.networks.continuous import StateActionNetwork
 from pgjax.networks.features import action_feature_map, feature_count, for_each
-from pgjax.networks.network import AnyTorso, Network
+from pgjax.networks.network import AnyTorso, Memory, Network
 from pgjax.networks.torsos import Linear
+from pgjax.networks.value_heads import Estimate, ScalarHead, ValueHead, init_valued
 from pgjax.ops.distributions import Categorical, Gaussian, Independent, Joint, over_actions, select
 
 LOG_STD_RANGE = (-20.0, 5.0)
@@ -133,26 +135,77 @@ class QNetwork(NamedTuple):
     spec: Spec
     """The spaces."""
     dueling: bool = False
-    """Whether Q = V + A − mean A (Wang et al. 2016)."""
+    """Whether Q = V + A − mean A (Wang et al. 2016), for each of a head's outputs."""
+    head: ValueHead = ScalarHead()
+    """How the outputs describe the return."""
+
+    @property
+    def _count(self) -> int:
+        return self.spec.num_actions + self.dueling
 
     @property
     def network(self) -> Network:
         """The network behind the values."""
-        return Network(self.torso, self.spec.observation, self.spec.num_actions + self.dueling)
+        return self.head.network(self.torso, self.spec.observation, self._count)
 
     def init(self, key: Key, training_mode: bool = False) -> Params:
         """Fresh parameters."""
-        if self.dueling and has_action_features(self.torso):
-            raise InputError("a dueling network cannot use action_features; use features")
-        return _or_per_action(self.network, self.spec).init(key, training_mode)
+        if not has_action_features(self.torso):
+            return init_valued(self.head, self.network, self._count, key, training_mode)
+        if self.dueling or not isinstance(self.head, ScalarHead):
+            kind = "dueling" if self.dueling else "distributional"
+            raise InputError(f"a {kind} network cannot use action_features; use features")
+        return _or_per_action(self.network, self.spec).init(key)
 
     def __call__(self, params: Params, obs: Obs) -> jax.Array:
         """The values, which are −inf for barred actions."""
-        out = _or_per_action(self.network, self.spec)(params, obs)
-        if self.dueling:
-            value, advantage = out[..., :1], out[..., 1:]
-            out = value + advantage - advantage.mean(-1, keepdims=True)
-        return self.spec.masked(out, obs)
+        return self.spec.masked(self.estimate(params, obs).mean, obs)
+
+    def estimate(self, params: Params, obs: Obs, key: Key | None = None) -> Estimate:
+        """Every action's return, `[..., num_actions]`. An implicit head draws its τ by `key`."""
+        fractions = self.head.fractions(key)
+        return Estimate(self.head, self.outputs(params, obs, None, fractions), fractions)
+
+    def recall(self, params: Params, obs: Obs, memory: Memory) -> tuple[jax.Array, Memory]:
+        """The values through a recurrent torso, and the memory after `obs`. None is blank."""
+        if memory is None:
+            batch = batch_shape("obs", obs, self.spec.observation)
+            memory = jnp.zeros((*batch, self.network.memory_size), jnp.float32)
+        features, memory = self.network.features(params, obs, memory)
+        outputs = self._from_features(params, features, self.head.fractions(None))
+        return self.spec.masked(self.head.returns(outputs).mean, obs), memory
+
+    def outputs(
+        self, params: Params, obs: Obs, action: jax.Array | None, fractions: jax.Array | None
+    ) -> jax.Array:
+        """The head's outputs `[..., size]` for these actions, or `[..., num_actions, size]`."""
+        if has_action_features(self.torso):
+            out = _or_per_action(self.network, self.spec)(params, obs)[..., None]
+        else:
+            out = self._from_features(params, self.network.features(params, obs)[0], fractions)
+        if action is None:
+            return out
+        return Estimate(self.head, out).at(self.spec.choices.index(action)).outputs
+
+    def _from_features(
+        self, params: Params, features: jax.Array, fractions: jax.Array | None
+    ) -> jax.Array:
+        out = self.head.outputs(self.network, params, features, fractions)
+        if not self.dueling:
+            return out
+        value, advantage = out[..., :1, :], out[..., 1:, :]
+        return value + advantage - advantage.mean(-2, keepdims=True)
+
+    def update_statistics(self, params: Params, obs: Obs, action: jax.Array, key: Key) -> Params:
+        """As `StateActionNetwork.update_statistics`."""
+        return self.network.update_statistics(params, obs, key)
+
+
+def action_critic(torso: AnyTorso, spec: Spec, head: ValueHead) -> QNetwork | StateActionNetwork:
+    """Q(s, a) for either kind of action."""
+    if isinstance(spec.action, Box):
+        return StateActionNetwork(torso, spec, head)
+    return QNetwork(torso, spec, head=head)
 
 
 class ActionValueNetwork(NamedTuple):

@@ -20,7 +20,7 @@ from pgjax.core.spaces import Space
 from pgjax.core.trees import Obs, Params, Tree
 from pgjax.networks.features import feature_map
 from pgjax.networks.torsos import Linear
-from pgjax.ops.optimizers import STATISTICS
+from pgjax.ops.optimizers import PRIOR, STATISTICS
 
 KEY = "key"
 
@@ -66,6 +66,9 @@ def in_training(params: Params, key: Key) -> Params:
     """
     if not has_training_mode(params):
         return params
+    if isinstance(params, dict) and PRIOR in params:
+        learning = {name: x for name, x in params.items() if name != PRIOR}
+        return params | in_training(learning, key)
     marked = params
     if isinstance(params, dict) and STATISTICS in params:
         marked = params | {KEY: jax.random.fold_in(key, 1)}
@@ -106,7 +109,7 @@ class _Linen(NamedTuple):
         variables = dict(self._in_mode(False, self.module.init, key, obs))
         params = variables.pop("params", {})
         if type(self.module).__module__.startswith("pgjax."):
-            return {"torso": params}
+            return _with_statistics(params, variables, bool(getattr(self.module, "dropout", 0)))
 
         def runs_without_key(training: bool) -> bool:
             def run(variables: Params) -> Tree:

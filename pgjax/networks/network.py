@@ -16,13 +16,13 @@ from pgjax.core.trees import Obs, Params
 from pgjax.networks.layers import initializer
 from pgjax.networks.modules import has_training_mode, in_training, is_nnx_factory, module_for
 from pgjax.networks.recurrent import GRU, LSTM, Cell, Unrolled
-from pgjax.networks.torsos import CNN, MLP, Linear
+from pgjax.networks.torsos import CNN, MLP, Linear, SimBa
 from pgjax.ops.optimizers import STATISTICS
 
 AnyTorso = nn.Module | Linear | Cell | Callable[..., object]
 Memory = jax.Array | Unrolled | None
 
-_NAMED = {"mlp": MLP, "cnn": CNN, "linear": Linear, "gru": GRU, "lstm": LSTM}
+_NAMED = {"mlp": MLP, "cnn": CNN, "linear": Linear, "simba": SimBa, "gru": GRU, "lstm": LSTM}
 
 
 def _check_torso(name: str, value: object) -> object:
@@ -89,9 +89,12 @@ class Network(NamedTuple):
                 "a network has dropout or batch statistics, but this algorithm never runs it in "
                 "training mode; docs/networks.md lists those that do"
             )
-        memory = jnp.zeros((1, self.memory_size), jnp.float32)
-        features = jax.eval_shape(self.features, params, obs, memory)[0]
-        return params | self.init_head(head_key, features.shape[-1])
+        return params | self.init_head(head_key, self.width(params))
+
+    def width(self, params: Params) -> int:
+        """The number of features."""
+        inputs = zeros(self.space, 1), jnp.zeros((1, self.memory_size), jnp.float32)
+        return jax.eval_shape(self.features, params, *inputs)[0].shape[-1]
 
     def init_head(self, key: Key, width: int) -> Params:
         """The head's part of the parameters, for features of this width."""
@@ -126,7 +129,7 @@ class Network(NamedTuple):
         if memory is None:
             raise InputError(
                 f"{type(self.torso).__name__} has a memory, which this algorithm does not carry; "
-                "use ppo or a2c"
+                "use ppo, a2c or pqn"
             )
         # The layers before the cell need no memory, so they take all the steps in one product.
         inputs = self._inputs(params["core"]["inputs"], obs)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
-from pgjax.core.spaces import batch_shape, zeros
+from pgjax.core.spaces import batch_shape
 from pgjax.core.trees import Obs, Params, Tree
 from pgjax.networks.heads import Policy, PolicyNetwork, has_action_features
 from pgjax.networks.network import AnyTorso, Memory, Network
@@ -65,8 +65,7 @@ class ActorCritic(NamedTuple):
         actor = self.actor.init(actor_key, training_mode)
         if self.critic_torso is not None:
             return {"actor": actor, "critic": self.critic.init(critic_key, training_mode)}
-        inputs = zeros(self.actor.spec.observation, 1), self.initial_memory(1)
-        width = jax.eval_shape(self.actor.network.features, actor, *inputs)[0].shape[-1]
+        width = self.actor.network.width(actor)
         return {"actor": actor, "critic": self.critic.init_head(critic_key, width)}
 
     def policy(

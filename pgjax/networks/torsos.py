@@ -14,7 +14,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.spec import MASK
 from pgjax.core.text import constructible
 from pgjax.core.trees import Obs
-from pgjax.networks.layers import ACTIVATIONS, Conv, Dense, LayerNorm, initializer
+from pgjax.networks.layers import ACTIVATIONS, BatchRenorm, Conv, Dense, LayerNorm, initializer
 
 
 def as_floats(x: jax.Array) -> jax.Array:
@@ -44,12 +44,16 @@ _FIELD_CHECKS: dict[str, checks.Check] = {
     "stride": _size_or_sizes,
     "activation": checks.one_of(*ACTIVATIONS, or_function=True),
     "layer_norm": checks.boolean,
-    "weight_init": checks.one_of("lecun", "orthogonal"),
+    "weight_init": checks.one_of("lecun", "orthogonal", "sparse"),
+    "dropout": checks.number("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
+    "batch_norm": checks.boolean,
+    "width": checks.size,
+    "blocks": checks.size,
 }
 
 
 class _Stack(nn.Module):
-    """What `MLP` and `CNN` share."""
+    """What the built-in torsos share."""
 
     def __post_init__(self) -> None:
         for name, check in _FIELD_CHECKS.items():
@@ -63,10 +67,14 @@ class _Stack(nn.Module):
         return ACTIVATIONS.get(self.activation, self.activation)(x)
 
     @nn.nowrap
-    def _dense_layers(self, inputs: Obs) -> jax.Array:
-        x = as_vectors(inputs)
+    def _dense_layers(self, inputs: Obs, train: bool) -> jax.Array:
+        def renormalized(x: jax.Array) -> jax.Array:
+            return BatchRenorm()(x, train) if self.batch_norm else x
+
+        x = renormalized(as_vectors(inputs))
         for width in self.hidden:
-            x = self._activate(Dense(width, initializer(self.weight_init, None))(x))
+            x = Dense(width, initializer(self.weight_init, None))(x)
+            x = renormalized(self._activate(nn.Dropout(self.dropout)(x, not train)))
         return x
 
 
@@ -77,15 +85,44 @@ class MLP(_Stack):
     hidden: Sequence[int] = (64, 64)
     """The layers' widths."""
     activation: str | Callable[[jax.Array], jax.Array] = "tanh"
-    """tanh, relu, elu, gelu or silu, or a function."""
+    """tanh, relu, leaky_relu, elu, gelu or silu, or a function."""
     layer_norm: bool = False
     """Whether to standardise each layer before its activation."""
     weight_init: str = "lecun"
-    """lecun or orthogonal."""
+    """lecun, orthogonal or sparse."""
+    dropout: float = 0.0
+    """The share of each layer's units that training drops, before any standardising."""
+    batch_norm: bool = False
+    """Whether batch renormalisation follows the input and each activation."""
+
+    @nn.compact
+    def __call__(self, x: Obs, train: bool = False) -> jax.Array:
+        return self._dense_layers(x, train)
+
+
+@constructible
+class SimBa(_Stack):
+    """A dense layer, residual blocks, and layer normalisation (Lee et al. 2025).
+
+    A block is x + W₂ relu(W₁ LayerNorm(x)), four times as wide inside. The paper also standardises
+    the observations, as `normalize_observations` does.
+    """
+
+    width: int = 128
+    """The width between the blocks."""
+    blocks: int = 1
+    """Their number."""
 
     @nn.compact
     def __call__(self, x: Obs) -> jax.Array:
-        return self._dense_layers(x)
+        x, he = (
+            Dense(self.width, initializer("lecun", None))(as_vectors(x)),
+            initializer("lecun", 2**0.5),
+        )
+        for _ in range(self.blocks):
+            inside = jax.nn.relu(Dense(4 * self.width, he)(LayerNorm()(x)))
+            x += Dense(self.width, he)(inside)
+        return LayerNorm()(x)
 
 
 @constructible
@@ -109,6 +146,10 @@ class CNN(_Stack):
     """As for `MLP`."""
     weight_init: str = "lecun"
     """As for `MLP`."""
+    dropout: float = 0.0
+    """As for `MLP`, in the dense layers."""
+    batch_norm: bool = False
+    """As for `MLP`, in the dense layers."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,14 +158,14 @@ class CNN(_Stack):
                 raise InputError(f"{name} must be one number, or one for each of {self.channels}")
 
     @nn.compact
-    def __call__(self, x: Obs) -> jax.Array:
+    def __call__(self, x: Obs, train: bool = False) -> jax.Array:
         entries = jax.tree.leaves_with_path(x)
         is_image = [part.ndim in (3, 4) and path != (DictKey(MASK),) for path, part in entries]
         if not any(is_image):
             shapes = jax.tree.map(lambda part: part.shape[1:], x)
             raise InputError(f"CNN needs images, but the observations have shape {shapes}; use MLP")
         parts = zip(jax.tree.leaves(x), is_image, strict=True)
-        return self._dense_layers([self._convolved(x) if flag else x for x, flag in parts])
+        return self._dense_layers([self._convolved(x) if flag else x for x, flag in parts], train)
 
     @nn.nowrap
     def _convolved(self, image: jax.Array) -> jax.Array:

@@ -6,11 +6,13 @@ from .control import while_loop as while_loop
 from .distributions import Choice as Choice
 from .distributions import Distribution as Distribution
 from .distributions import UniformOr as UniformOr
+from .distributions import WithMemory as WithMemory
 from .distributions import over_actions as over_actions
 from .distributions import select as select
 from .losses import PolicySample as PolicySample
 from .losses import clipped_surrogate_loss as clipped_surrogate_loss
 from .losses import clipped_value_loss as clipped_value_loss
+from .losses import expectile_loss as expectile_loss
 from .losses import explained_variance as explained_variance
 from .losses import held as held
 from .losses import huber_loss as huber_loss
@@ -24,9 +26,15 @@ from .normalize import mean_weights as mean_weights
 from .normalize import spread as spread
 from .normalize import standardize as standardize
 from .optimizers import Optimizer as Optimizer
+from .optimizers import bounded_step as bounded_step
 from .optimizers import global_norm as global_norm
 from .optimizers import polyak_update as polyak_update
 from .optimizers import value_at as value_at
+from .return_distributions import Returns as Returns
+from .return_distributions import categorical_projection as categorical_projection
+from .return_distributions import cross_entropy_loss as cross_entropy_loss
+from .return_distributions import hl_gauss as hl_gauss
+from .return_distributions import quantile_loss as quantile_loss
 from .returns import discounted_returns as discounted_returns
 from .returns import gae as gae
 from .returns import lambda_returns as lambda_returns
@@ -46,6 +54,7 @@ from .shuffle import best_first as best_first
 from .shuffle import permutations as permutations
 from .shuffle import pick as pick
 from .sums import compensated_add as compensated_add
+from .tilting import tilted_within_kl as tilted_within_kl
 from .traces import Traces as Traces
 from .traces import accumulating_trace as accumulating_trace
 from .traces import dutch_trace as dutch_trace

@@ -122,7 +122,10 @@ class EpsilonGreedy(_OverIndices):
 
     def sample(self, key: Key) -> jax.Array:
         *batch, actions = self.values.shape
-        draws = jax.random.uniform(key, (*batch, actions + 1), jnp.float32)
+        return self.action_for(jax.random.uniform(key, (*batch, actions + 1), jnp.float32))
+
+    def action_for(self, draws: jax.Array) -> jax.Array:
+        """The sample that uniform `draws [..., A + 1]` give."""
         explores = (draws[..., 0] < self.epsilon)[..., None]
         allowed = self._best | (explores & (self.values != -jnp.inf))
         return jnp.argmax(jnp.where(allowed, draws[..., 1:], -1), -1).astype(jnp.int32)
@@ -253,6 +256,11 @@ class SquashedGaussian(struct.PyTreeNode):
         u = base.mean + base.std * noise
         each = -0.5 * noise**2 - base.log_std - 0.5 * math.log(2 * math.pi) - self._log_slope(u)
         return self.space.squash(u), base._total(each)
+
+    def sample_and_unit_log_prob(self, key: Key) -> tuple[jax.Array, jax.Array]:
+        """The same, with the density of the action mapped to [−1, 1], which has no units."""
+        action, log_prob = self.sample_and_log_prob(key)
+        return action, log_prob + np.log(self.space.centre_and_radius[1]).sum()
 
     def log_prob(self, action: ArrayLike) -> jax.Array:
         """An action on a bound counts as the nearest one inside it."""

@@ -79,6 +79,11 @@ def huber_loss(value: jax.Array, target: jax.Array) -> jax.Array:
     return optax.huber_loss(value, held(target, value))
 
 
+def expectile_loss(value: jax.Array, target: jax.Array, expectile: Scalar) -> jax.Array:
+    """|τ − 1(y < V)| (y − V)², with y held constant. Near τ = 1 its minimum nears the largest y."""
+    return 2 * jnp.where(target < value, 1 - expectile, expectile) * squared_loss(value, target)
+
+
 def clipped_value_loss(
     value: jax.Array, target: jax.Array, old_value: jax.Array, limit: Scalar
 ) -> jax.Array:

@@ -17,6 +17,9 @@ from pgjax.core.trees import Params, Scalar, Tree
 
 STATISTICS = "not-trained"
 """The entry of a network's parameters that holds what no optimiser may change."""
+PRIOR = "fixed-prior"
+"""The entry that holds another network, which never learns and is never in training mode."""
+_FIXED = {jax.tree_util.DictKey(STATISTICS), jax.tree_util.DictKey(PRIOR)}
 
 
 def _radam(rate: jax.Array) -> optax.GradientTransformation:
@@ -39,6 +42,8 @@ def _radam(rate: jax.Array) -> optax.GradientTransformation:
 
 _NAMED: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": optax.adam,
+    "adamw": functools.partial(optax.adamw, weight_decay=0.01),
+    "light-adam": functools.partial(optax.adam, b1=0.5),
     "radam": _radam,
     "rmsprop": functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False),
     "sgd": optax.sgd,
@@ -60,7 +65,10 @@ def _check(name: str, value: object) -> object:
 
 
 OptimizerChoice = Annotated[Choice, _check]
-"""A name, a function of the learning rate such as `optax.adamw`, or a finished optax optimiser."""
+"""A name, a function of the learning rate such as `optax.lion`, or a finished optax optimiser.
+
+The names are adam, radam, rmsprop, sgd, adamw (a decay of 0.01) and light-adam (β₁ = 0.5).
+"""
 
 
 class _Trainable(Protocol):
@@ -150,6 +158,15 @@ def polyak_update(slow: Params, params: Params, share: Scalar) -> Params:
     return optax.incremental_update(params, slow, share)
 
 
+def bounded_step(trace: jax.Array, error: jax.Array, rate: Scalar, caution: Scalar) -> jax.Array:
+    """α δ z / max(1, α κ max(|δ|, 1) ‖z‖₁), a step that will not overshoot its target.
+
+    This is ObGD (Elsayed et al. 2024), for a flat `trace` z, a TD `error` δ and κ = `caution`.
+    """
+    reach = rate * caution * jnp.maximum(jnp.abs(error), 1) * jnp.abs(trace).sum()
+    return rate / jnp.maximum(reach, 1) * error * trace
+
+
 def global_norm(grads: Params) -> jax.Array:
     """The length of a gradient, taken as one vector."""
     flat = _differentiable(ravel_pytree(grads)[0])
@@ -207,11 +224,11 @@ class _Single(NamedTuple):
             extras = {"value": loss(params), "grad": grads, "value_fn": loss} if loss else {}
             updates, opt_state = self._own_step(params, opt_state, slope, extras)
 
-        def unless_statistic(path: Tree, old: jax.Array, new: jax.Array) -> jax.Array:
-            return old if jax.tree_util.DictKey(STATISTICS) in path else new
+        def unless_fixed(path: Tree, old: jax.Array, new: jax.Array) -> jax.Array:
+            return new if _FIXED.isdisjoint(path) else old
 
         moved = optax.apply_updates(params, unravel(updates))
-        return jax.tree.map_with_path(unless_statistic, params, moved), opt_state
+        return jax.tree.map_with_path(unless_fixed, params, moved), opt_state
 
     def _own_step(
         self, params: Params, opt_state: optax.OptState, slope: Params, extras: dict[str, Tree]

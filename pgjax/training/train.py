@@ -12,13 +12,15 @@ from pgjax._cpu.keys import chosen_kind, default_kind, kind_for, run_key
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
 from pgjax.core.counter import Counter
-from pgjax.core.env import Env, is_traced, strong
+from pgjax.core.env import Env, SpacesOnly, is_traced, strong
 from pgjax.core.errors import InputError, RunError, simulators_failure
 from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import default_devices
+from pgjax.core.spec import Spec
 from pgjax.core.state import TrainState
 from pgjax.core.trees import Tree
 from pgjax.envs.make import make
+from pgjax.networks.value_heads import OVERFLOW, warn_of_overflow
 from pgjax.storage.replay import require_buffers
 from pgjax.training import loop
 from pgjax.training.budget import check_budget
@@ -33,7 +35,7 @@ Log = dict[str, Any]
 
 def train[State: TrainState](
     algo: Algorithm[State],
-    env: Env,
+    env: Env | Spec,
     key: Key | None = None,
     steps: int | str | None = None,
     *,
@@ -48,7 +50,8 @@ def train[State: TrainState](
     Returns the state and a log with one value for each evaluation: `step`, `eval_return`,
     `train_return`, `diverged`, the algorithm's metrics and those from `metrics(algo, state, env)`.
     Iterations are whole, so a run may take a few steps more than asked; a following call takes
-    that many fewer, and ends exactly as one longer call would have.
+    that many fewer, and ends exactly as one longer call would have. An algorithm that never acts
+    takes a `Spec` in place of the environment, and is then not evaluated.
 
     >>> state, log = pg.train(pg.QLearning(), pg.make("four-by-three"), jax.random.key(0), 1000)
     >>> int(state.steps), len(log["eval_return"])
@@ -58,9 +61,10 @@ def train[State: TrainState](
         raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
     if (key is None) == (state is None):
         raise InputError("give train either a key, to start a run, or state=, to continue one")
+    env = SpacesOnly(env) if isinstance(env, Spec) else env
     algo.check_env(env)
     make(env)  # tries an environment of the user's against its declarations
-    logging = Logging(evaluations, episodes, greedy, metrics)
+    logging = Logging(evaluations, 0 if isinstance(env, SpacesOnly) else episodes, greedy, metrics)
     marks = logging.marks(checks.budget("steps", steps))
     if not isinstance(state, TrainState | None):
         raise InputError(f"state must come from init or train, not be a {type(state).__name__}")
@@ -77,11 +81,13 @@ def train[State: TrainState](
             state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
             return _train_traced(algo, env, state, marks, logging)
         try:
-            return _train_compiled(algo, env, key, state, marks, logging)
+            state, log = _train_compiled(algo, env, key, state, marks, logging)
         except (jax.errors.JaxRuntimeError, ValueError) as error:  # a callback's comes as either
             if cause := simulators_failure(error):
                 raise RunError(cause) from error
             raise
+    warn_of_overflow(algo.name, log.get(OVERFLOW, [0])[-1])
+    return state, log  # type: ignore[return-value]
 
 
 def _waits(state: TrainState) -> bool:

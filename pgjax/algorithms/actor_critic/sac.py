@@ -1,23 +1,26 @@
-"""Soft actor-critic."""
+"""Soft actor-critic, with the parts that make up TQC, REDQ, DroQ and CrossQ."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 import pgjax as pg
 from pgjax import experience, networks, ops
 from pgjax.types import (
+    CriticsChoice,
     Finite,
     Fraction,
     Key,
     Metrics,
+    NoiseProcess,
     NonNegative,
     Obs,
     OptimizerChoice,
+    OptionalFraction,
     OptionalPositive,
+    OptionalPriorities,
     OptionalRate,
     OptionalTorso,
     Params,
@@ -25,14 +28,15 @@ from pgjax.types import (
     Rate,
     Size,
     Torso,
+    Tree,
 )
 
 
 class SACState(pg.TrainState):
-    afresh = ("seen",)
+    afresh = ("seen", "since_actor")
 
     params: Params
-    """The entries "actor", "critics" (a list of two) and "log_temperature"."""
+    """The entries "actor", "critics" and "log_temperature"."""
     target_params: Params
     """The slow copy of "critics"."""
     opt_state: optax.OptState
@@ -40,6 +44,8 @@ class SACState(pg.TrainState):
     replay: experience.Replay
     seen: jax.Array
     """Transitions given to `update`."""
+    since_actor: jax.Array | None = None
+    """With a `policy_delay`, the critics' steps since the actor's last."""
 
 
 class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
@@ -52,7 +58,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
         temperature   −log α · (log π(ã|s) + H̄)
 
     π is a Gaussian squashed by tanh. Its density is that of the action mapped to [−1, 1], so
-    the bounds' units do not matter.
+    the bounds' units do not matter. `critics` can replace the minimum and the squared loss.
     """
 
     action_spaces = (pg.Box,)
@@ -61,6 +67,8 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
     """The torso of the policy, and of the critics unless they have their own."""
     critic_network: OptionalTorso = None
     """The critics' torso, if it differs from `network`. It also takes the action."""
+    critics: CriticsChoice = pg.Critics()
+    """Their number, their head, and how their values become one."""
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     critic_learning_rate: OptionalRate = None
@@ -71,18 +79,26 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99
     """The discount γ."""
-    tau: Fraction = 0.005
-    """τ, the share of the way that a slow copy moves."""
+    tau: OptionalFraction = 0.005
+    """τ, the share of the way that a slow copy moves. With None there are no copies."""
     init_temperature: Positive = 1.0
     """α at the start."""
     learn_temperature: bool = True
     """Whether α moves so as to hold the entropy at its target."""
     target_entropy: Finite = -1.0
     """H̄ for each element of the action."""
+    policy_delay: Size = 1
+    """The critics' steps for each step of the actor and of α."""
     normalize_observations: bool = False
     """Whether to standardise observations by their running statistics."""
     normalize_rewards: bool = False
     """Whether to divide rewards by the running spread of their discounted sum."""
+    priorities: OptionalPriorities = None
+    """`Prioritized(...)` replays the steps with large errors more often."""
+    noise_process: NoiseProcess = None
+    """`StickyNoise(...)` or `ColouredNoise(...)` makes exploration persist over steps."""
+    reset_period: OptionalPositive = None
+    """Environment steps between two fresh starts of the networks. Replay stays."""
     buffer_size: Size = 100_000
     """The most transitions that replay holds."""
     batch_size: Size = 64
@@ -106,10 +122,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
 
     def check_env(self, env: pg.Env) -> None:
         super().check_env(env)
-        if not np.isfinite(np.stack(env.spec.box.bounds)).all():
-            raise pg.InputError(
-                f"{self.name} needs bounded actions, but those of {env.name} are not"
-            )
+        experience.check_bounded(self.name, env)
 
     def actor(self, spec: pg.Spec) -> networks.PolicyNetwork:
         """The Gaussian before the squashing."""
@@ -117,7 +130,13 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
         return networks.PolicyNetwork(self.network, unit, std="state")
 
     def critic(self, spec: pg.Spec) -> networks.StateActionNetwork:
-        return networks.StateActionNetwork(self.critic_network or self.network, spec)
+        return networks.StateActionNetwork(
+            self.critic_network or self.network, spec, self.critics.head
+        )
+
+    @property
+    def collector(self) -> experience.Collector:
+        return experience.Rollouts(self.num_envs, self.num_steps, self.noise_process)
 
     def build_optimizer(self) -> ops.Optimizer:
         rates = {"critics": self.critic_learning_rate}
@@ -130,9 +149,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> SACState:
         spec, (actor_key, critic_key) = state.spec, jax.random.split(key)
-        critics = [
-            self.critic(spec).init(x, training_mode=True) for x in jax.random.split(critic_key)
-        ]
+        critics = self.critics.init(self.critic(spec), critic_key)
         params = {
             "actor": self.actor(spec).init(actor_key, training_mode=True),
             "critics": critics,
@@ -141,13 +158,14 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
         return SACState.extend(
             state,
             params=params,
-            target_params={"critics": critics},
+            target_params=None if self.tau is None else {"critics": critics},
             opt_state=self.build_optimizer().init(params),
             normalizer=ops.Normalizer.empty(
                 spec, self.normalize_observations, self.normalize_rewards, self.num_envs
             ),
-            replay=self.build_replay(spec),
+            replay=self.build_replay(spec).following(self.priorities, state.steps),
             seen=jnp.float32(0),
+            since_actor=jnp.int32(0) if self.policy_delay > 1 else None,
         )
 
     @pg.compiled_query
@@ -161,24 +179,28 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
         return ops.UniformOr(waiting, self.policy(state, obs), state.spec.box)
 
     def critic_values(self, state: SACState, obs: Obs, action: jax.Array) -> list[jax.Array]:
-        """Q₁ and Q₂."""
-        obs = state.normalizer.observations(obs)
-        return [self.critic(state.spec)(params, obs, action) for params in state.params["critics"]]
+        """Each critic's Q(obs, action)."""
+        ensemble, obs = (
+            self.critics.ensemble(self.critic(state.spec)),
+            state.normalizer.observations(obs),
+        )
+        return list(ensemble(state.params["critics"], obs, action).mean)
 
     @pg.compiled_query
     def action_value(self, state: SACState, obs: Obs, action: jax.Array) -> jax.Array:
-        """min(Q₁, Q₂) for one observation and action, or a batch."""
-        return jnp.minimum(*self.critic_values(state, obs, state.spec.box.clip(action)))
+        """The least of the critics' values, for one observation and action, or a batch."""
+        return jnp.stack(self.critic_values(state, obs, state.spec.box.clip(action))).min(0)
 
     def value(self, state: SACState, obs: Obs) -> jax.Array:
         return self.action_value(state, obs, self.policy(state, obs).mode())
 
     @pg.compiled_update
     def update(self, state: SACState, batch: pg.Transition) -> tuple[SACState, Metrics]:
-        state, key = state.next_key()
+        state, key = experience.reset_periodically(self, state, self.reset_period).next_key()
+        replay = state.replay.following(self.priorities, state.steps_learned)
         state = state.replace(
             normalizer=state.normalizer.update(batch, self.gamma),
-            replay=state.replay.add_steps(batch, self.n_step),
+            replay=replay.add_steps(batch, self.n_step),
             seen=state.seen + batch.count,
         )
         keys = jax.random.split(key, (self.num_updates, 2))
@@ -189,65 +211,112 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
 
     def gradient_step(self, state: SACState, keys: Key) -> tuple[SACState, Metrics]:
         """One step of the critics, and then of the actor and α, on a replayed batch."""
-        spec, optimizer = state.spec, self.build_optimizer()
+        spec, optimizer, critic = state.spec, self.build_optimizer(), self.critic(state.spec)
         drawn = state.replay.sample_steps(keys[0], self.batch_size, self.n_step)
-        steps, taken = drawn.rows, spec.box.clip(drawn.rows.action)
-        target_key, actor_key, dropout_key = jax.random.split(keys[1], 3)
-        temperature = jnp.exp(state.params["log_temperature"])
-
-        def draw(state: SACState, obs: Obs, key: Key) -> tuple[jax.Array, jax.Array]:
-            """min Q(s, ã) and log π(ã|s)."""
-            action, log_prob = self.policy(state, obs).sample_and_log_prob(key)
-            unit_log_prob = log_prob + np.log(spec.box.centre_and_radius[1]).sum()
-            return jnp.minimum(*self.critic_values(state, obs, action)), unit_log_prob
-
-        def learner(part: Params) -> SACState:
-            return state.replace(params=state.params | networks.in_training(part, dropout_key))
+        target_key, actor_key, other_key = jax.random.split(keys[1], 3)
+        critic_key, dropout_key, value_key = jax.random.split(other_key, 3)
+        steps, temperature = drawn.rows, jnp.exp(state.params["log_temperature"])
+        obs, next_obs = map(state.normalizer.observations, (steps.obs, steps.next_obs))
 
         # The critics' target: Σ_{k<m} γ^k r_k + γ^m [min Q⁻(s′, a′) − α log π(a′|s′)].
         reward, discount = ops.n_step_rewards(
             state.normalizer.rewards(steps.reward), drawn.length, self.gamma
         )
-        slow = state.replace(params=state.params | state.target_params)
-        next_q, next_log_prob = draw(slow, steps.next_obs, target_key)
-        soft_value = next_q - temperature * next_log_prob
-        target = ops.td_target(reward, soft_value, steps.terminated, discount, hold=False)
+        next_policy = self.policy(state, steps.next_obs)
+        next_action, next_log_prob = next_policy.sample_and_unit_log_prob(target_key)
+        pairs = (obs, spec.box.clip(steps.action)), (next_obs, next_action)
 
-        def critic_loss(part: Params) -> tuple[jax.Array, jax.Array]:
-            first, second = self.critic_values(learner(part), steps.obs, taken)
-            losses = ops.squared_loss(first, target) + ops.squared_loss(second, target)
-            return jnp.mean(drawn.weight * losses), first
+        def critic_loss(part: Params) -> tuple[jax.Array, Tree]:
+            slow = state.target_params and state.target_params["critics"]
+            q, later, observed = self.critics.along(
+                critic, part["critics"], slow, pairs, critic_key
+            )
+            target = later.backup(reward, steps.terminated, discount, -temperature * next_log_prob)
+            return jnp.mean(drawn.weight * q.loss(target).sum(0)), (q, target, observed)
 
-        (value_loss, q), grads = jax.value_and_grad(critic_loss, has_aux=True)(
+        (value_loss, (q, target, observed)), grads = jax.value_and_grad(critic_loss, has_aux=True)(
             {"critics": state.params["critics"]}
         )
+        state = state.replace(
+            params=state.params | {"critics": observed},
+            replay=state.replay.reprioritize(drawn, q.error(target)[0]),
+        )
         state = optimizer.apply_gradients(state, grads, lambda part: critic_loss(part)[0])
+        if self.tau is not None:
+            slow = ops.polyak_update(
+                state.target_params, {"critics": state.params["critics"]}, self.tau
+            )
+            state = state.replace(target_params=slow)
 
         # The actor climbs the critics as they now stand.
-        def actor_loss(part: Params) -> tuple[jax.Array, jax.Array]:
-            value, log_prob = draw(learner(part), steps.obs, actor_key)
-            return jnp.mean(temperature * log_prob - value), -log_prob.mean()
+        def actor_step(state: SACState) -> tuple[SACState, Metrics]:
+            def loss(part: Params) -> tuple[jax.Array, jax.Array]:
+                learner = state.replace(params=networks.in_training(part, dropout_key))
+                action, log_prob = self.policy(learner, steps.obs).sample_and_unit_log_prob(
+                    actor_key
+                )
+                value = self.critics.for_actor(
+                    critic, state.params["critics"], (obs, action), value_key
+                )
+                return jnp.mean(temperature * log_prob - value), -log_prob.mean()
 
-        (policy_loss, entropy), grads = jax.value_and_grad(actor_loss, has_aux=True)(
-            {"actor": state.params["actor"]}
-        )
-        state = optimizer.apply_gradients(state, grads, lambda part: actor_loss(part)[0])
+            actor = state.params["actor"]
+            (policy_loss, entropy), grads = jax.value_and_grad(loss, has_aux=True)({"actor": actor})
+            actor = self.actor(spec).network.update_statistics(actor, obs, dropout_key)
+            new = state.replace(params=state.params | {"actor": actor})
+            new = optimizer.apply_gradients(new, grads, lambda part: loss(part)[0])
+            if self.learn_temperature:
+                excess = entropy - self.target_entropy * spec.box.size
+                grads = {"log_temperature": excess}
+                new = optimizer.apply_gradients(new, grads, lambda x: x["log_temperature"] * excess)
+            return new, {"policy_loss": policy_loss, "entropy": entropy}
 
-        if self.learn_temperature:
-            excess = entropy - self.target_entropy * spec.box.size
-            grads = {"log_temperature": excess}
-            state = optimizer.apply_gradients(state, grads, lambda x: x["log_temperature"] * excess)
+        if state.since_actor is None:
+            state, metrics = actor_step(state)
+        else:
+            since = (state.since_actor + 1) % self.policy_delay
+            state, metrics = ops.step_if(since == 0, actor_step, state.replace(since_actor=since))
+        metrics |= {"value_loss": value_loss / self.critics.count, "q_value": q.mean[0].mean()}
+        return state, metrics | {"temperature": temperature} | self.critics.head.metrics(target)
 
-        obs = state.normalizer.observations(steps.obs)
-        actor = self.actor(spec).network.update_statistics(state.params["actor"], obs, dropout_key)
-        critics = [
-            self.critic(spec).update_statistics(x, obs, taken, dropout_key)
-            for x in state.params["critics"]
-        ]
-        state = state.replace(
-            params=state.params | {"actor": actor, "critics": critics},
-            target_params=ops.polyak_update(state.target_params, {"critics": critics}, self.tau),
-            replay=state.replay.reprioritize(drawn, q - target),
-        )
-        metrics = {"value_loss": value_loss / 2, "q_value": q.mean(), "policy_loss": policy_loss}
-        return state, metrics | {"entropy": entropy, "temperature": temperature}
+
+class TQC(SAC, name="tqc"):
+    """SAC with truncated quantile critics (Kuznetsov et al. 2020).
+
+    A target pools the slow critics' quantiles and drops the largest. The actor climbs their mean.
+    """
+
+    critics: CriticsChoice = pg.Critics(2, pg.QuantileHead(25), "mean", "mean", dropped=2)
+
+
+class REDQ(SAC, name="redq"):
+    """SAC with many critics and many updates (Chen et al. 2021).
+
+    A target takes the lower of a random pair. The actor climbs the mean of all, once an iteration.
+    """
+
+    critics: CriticsChoice = pg.Critics(10, actor="mean", subset=2)
+    policy_delay: Size = 20
+    num_updates: Size = 20
+
+
+class DroQ(SAC, name="droq"):
+    """REDQ's many updates, by two critics with dropout and layer norm (Hiraoka et al. 2022)."""
+
+    critic_network: OptionalTorso = pg.MLP(activation="relu", layer_norm=True, dropout=0.01)
+    critics: CriticsChoice = pg.Critics(actor="mean", keep_dropout=True)
+    policy_delay: Size = 20
+    num_updates: Size = 20
+
+
+class CrossQ(SAC, name="crossq"):
+    """SAC with batch renormalisation in place of slow copies (Bhatt et al. 2024).
+
+    (s, a) and (s′, a′) go through the critics as one batch, so both get the same statistics.
+    """
+
+    network: Torso = pg.MLP(activation="relu", batch_norm=True)
+    critic_network: OptionalTorso = pg.MLP((128, 128), "relu", batch_norm=True)
+    optimizer: OptimizerChoice = "light-adam"
+    tau: OptionalFraction = None
+    policy_delay: Size = 3

@@ -1,26 +1,31 @@
-"""Twin delayed deep deterministic policy gradient."""
+"""Deep deterministic policy gradients: TD3, and DDPG before it."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 import pgjax as pg
 from pgjax import experience, networks, ops
 from pgjax.types import (
+    CriticsChoice,
     Fraction,
     Key,
     Metrics,
+    NoiseProcess,
     NonNegative,
     Obs,
     OptimizerChoice,
+    OptionalFraction,
+    OptionalNonNegative,
     OptionalPositive,
+    OptionalPriorities,
     OptionalRate,
     OptionalTorso,
     Params,
     Rate,
     Size,
     Torso,
+    Tree,
 )
 
 
@@ -28,7 +33,7 @@ class TD3State(pg.TrainState):
     afresh = ("seen", "since_actor")
 
     params: Params
-    """The entries "actor" and "critics" (a list of two)."""
+    """The entries "actor" and "critics"."""
     target_params: Params
     """The slow copies of both."""
     opt_state: optax.OptState
@@ -57,6 +62,8 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
     """The torso of the policy, and of the critics unless they have their own."""
     critic_network: OptionalTorso = None
     """The critics' torso, if it differs from `network`. It also takes the action."""
+    critics: CriticsChoice = pg.Critics(actor="first")
+    """Their number, their head, and how their values become one."""
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     critic_learning_rate: OptionalRate = None
@@ -67,13 +74,13 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99
     """The discount γ."""
-    tau: Fraction = 0.005
-    """τ, the share of the way that a slow copy moves."""
+    tau: OptionalFraction = 0.005
+    """τ, the share of the way that a slow copy moves. With None there are no copies."""
     exploration_noise: Rate = 0.1
     """The deviation of the Gaussian noise that `collect` adds to μ."""
     target_noise: NonNegative = 0.2
     """σ, the deviation of the noise in the target's action."""
-    target_noise_clip: NonNegative = 0.5
+    target_noise_clip: OptionalNonNegative = 0.5
     """c, the most that this noise can be."""
     policy_delay: Size = 2
     """The critics' steps for each step of the actor and of the copies."""
@@ -81,6 +88,12 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
     """Whether to standardise observations by their running statistics."""
     normalize_rewards: bool = False
     """Whether to divide rewards by the running spread of their discounted sum."""
+    priorities: OptionalPriorities = None
+    """`Prioritized(...)` replays the steps with large errors more often."""
+    noise_process: NoiseProcess = None
+    """`StickyNoise(...)` or `ColouredNoise(...)` makes exploration persist over steps."""
+    reset_period: OptionalPositive = None
+    """Environment steps between two fresh starts of the networks. Replay stays."""
     buffer_size: Size = 100_000
     """The most transitions that replay holds."""
     batch_size: Size = 64
@@ -104,17 +117,20 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
 
     def check_env(self, env: pg.Env) -> None:
         super().check_env(env)
-        if not np.isfinite(np.stack(env.spec.box.bounds)).all():
-            raise pg.InputError(
-                f"{self.name} needs bounded actions, but those of {env.name} are not"
-            )
+        experience.check_bounded(self.name, env)
 
     def actor(self, spec: pg.Spec) -> networks.Network:
         """μ, before tanh maps it into the bounds."""
         return networks.Network(self.network, spec.observation, spec.box.size, gain=0.01)
 
     def critic(self, spec: pg.Spec) -> networks.StateActionNetwork:
-        return networks.StateActionNetwork(self.critic_network or self.network, spec)
+        return networks.StateActionNetwork(
+            self.critic_network or self.network, spec, self.critics.head
+        )
+
+    @property
+    def collector(self) -> experience.Collector:
+        return experience.Rollouts(self.num_envs, self.num_steps, self.noise_process)
 
     def build_optimizer(self) -> ops.Optimizer:
         rates = {"critics": self.critic_learning_rate}
@@ -127,19 +143,17 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> TD3State:
         spec, (actor_key, critic_key) = state.spec, jax.random.split(key)
-        critics = [
-            self.critic(spec).init(x, training_mode=True) for x in jax.random.split(critic_key)
-        ]
+        critics = self.critics.init(self.critic(spec), critic_key)
         params = {"actor": self.actor(spec).init(actor_key, training_mode=True), "critics": critics}
         return TD3State.extend(
             state,
             params=params,
-            target_params=params,
+            target_params=None if self.tau is None else params,
             opt_state=self.build_optimizer().init(params),
             normalizer=ops.Normalizer.empty(
                 spec, self.normalize_observations, self.normalize_rewards, self.num_envs
             ),
-            replay=self.build_replay(spec),
+            replay=self.build_replay(spec).following(self.priorities, state.steps),
             seen=jnp.float32(0),
             since_actor=jnp.int32(0),
         )
@@ -157,24 +171,28 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
         return ops.UniformOr(state.steps.to_float() < self.learning_starts, noisy, box)
 
     def critic_values(self, state: TD3State, obs: Obs, action: jax.Array) -> list[jax.Array]:
-        """Q₁ and Q₂."""
-        obs = state.normalizer.observations(obs)
-        return [self.critic(state.spec)(params, obs, action) for params in state.params["critics"]]
+        """Each critic's Q(obs, action)."""
+        ensemble, obs = (
+            self.critics.ensemble(self.critic(state.spec)),
+            state.normalizer.observations(obs),
+        )
+        return list(ensemble(state.params["critics"], obs, action).mean)
 
     @pg.compiled_query
     def action_value(self, state: TD3State, obs: Obs, action: jax.Array) -> jax.Array:
-        """min(Q₁, Q₂) for one observation and action, or a batch."""
-        return jnp.minimum(*self.critic_values(state, obs, state.spec.box.clip(action)))
+        """The least of the critics' values, for one observation and action, or a batch."""
+        return jnp.stack(self.critic_values(state, obs, state.spec.box.clip(action))).min(0)
 
     def value(self, state: TD3State, obs: Obs) -> jax.Array:
         return self.action_value(state, obs, self.policy(state, obs).mode())
 
     @pg.compiled_update
     def update(self, state: TD3State, batch: pg.Transition) -> tuple[TD3State, Metrics]:
-        state, key = state.next_key()
+        state, key = experience.reset_periodically(self, state, self.reset_period).next_key()
+        replay = state.replay.following(self.priorities, state.steps_learned)
         state = state.replace(
             normalizer=state.normalizer.update(batch, self.gamma),
-            replay=state.replay.add_steps(batch, self.n_step),
+            replay=replay.add_steps(batch, self.n_step),
             seen=state.seen + batch.count,
         )
         keys = jax.random.split(key, (self.num_updates, 2))
@@ -185,55 +203,72 @@ class TD3(pg.RolloutAlgorithm[TD3State], name="td3"):
 
     def gradient_step(self, state: TD3State, keys: Key) -> tuple[TD3State, Metrics]:
         """One step of the critics on a replayed batch and, when it is due, of the actor."""
-        spec, optimizer, key = state.spec, self.build_optimizer(), keys[1]
+        spec, optimizer, critic = state.spec, self.build_optimizer(), self.critic(state.spec)
         drawn = state.replay.sample_steps(keys[0], self.batch_size, self.n_step)
-        steps, taken = drawn.rows, spec.box.clip(drawn.rows.action)
-        obs = state.normalizer.observations(steps.obs)
-
-        def learner(state: TD3State, part: Params) -> TD3State:
-            return state.replace(params=state.params | networks.in_training(part, key))
+        steps, (noise_key, critic_key, dropout_key, value_key) = (
+            drawn.rows,
+            jax.random.split(keys[1], 4),
+        )
+        obs, next_obs = map(state.normalizer.observations, (steps.obs, steps.next_obs))
 
         # The critics' target: Σ_{k<m} γ^k r_k + γ^m min Q⁻(s′, μ⁻(s′) + noise).
         reward, discount = ops.n_step_rewards(
             state.normalizer.rewards(steps.reward), drawn.length, self.gamma
         )
-        slow, limit = state.replace(params=state.target_params), self.target_noise_clip
-        action = self.policy(slow, steps.next_obs).mode()
-        noise = self.target_noise * jax.random.normal(key, action.shape, action.dtype)
-        action += jnp.clip(noise, -limit, limit) * spec.box.centre_and_radius[1]
-        next_q = self.action_value(slow, steps.next_obs, action)
-        target = ops.td_target(reward, next_q, steps.terminated, discount, hold=False)
+        later = state.replace(params=state.target_params or state.params)
+        next_action = experience.smoothed(
+            self.policy(later, steps.next_obs).mode(),
+            spec.box,
+            noise_key,
+            self.target_noise,
+            self.target_noise_clip,
+        )
+        pairs = (obs, spec.box.clip(steps.action)), (next_obs, next_action)
 
-        def critic_loss(part: Params) -> tuple[jax.Array, jax.Array]:
-            first, second = self.critic_values(learner(state, part), steps.obs, taken)
-            losses = ops.squared_loss(first, target) + ops.squared_loss(second, target)
-            return jnp.mean(drawn.weight * losses), first
+        def critic_loss(part: Params) -> tuple[jax.Array, Tree]:
+            slow = state.target_params and state.target_params["critics"]
+            q, later, observed = self.critics.along(
+                critic, part["critics"], slow, pairs, critic_key
+            )
+            target = later.backup(reward, steps.terminated, discount)
+            return jnp.mean(drawn.weight * q.loss(target).sum(0)), (q, target, observed)
 
-        (value_loss, q), grads = jax.value_and_grad(critic_loss, has_aux=True)(
+        (value_loss, (q, target, observed)), grads = jax.value_and_grad(critic_loss, has_aux=True)(
             {"critics": state.params["critics"]}
         )
-        state = optimizer.apply_gradients(state, grads, lambda part: critic_loss(part)[0])
-        critics = [
-            self.critic(spec).update_statistics(x, obs, taken, key) for x in state.params["critics"]
-        ]
         state = state.replace(
-            params=state.params | {"critics": critics},
-            replay=state.replay.reprioritize(drawn, q - target),
-            since_actor=(state.since_actor + 1) % self.policy_delay,
+            params=state.params | {"critics": observed},
+            replay=state.replay.reprioritize(drawn, q.error(target)[0]),
         )
+        state = optimizer.apply_gradients(state, grads, lambda part: critic_loss(part)[0])
 
         def actor_step(state: TD3State) -> tuple[TD3State, Metrics]:
             def loss(part: Params) -> jax.Array:
-                action = self.policy(learner(state, part), steps.obs).mode()
-                return -self.critic_values(state, steps.obs, action)[0].mean()
+                learner = state.replace(params=networks.in_training(part, dropout_key))
+                pair = obs, self.policy(learner, steps.obs).mode()
+                return -self.critics.for_actor(
+                    critic, state.params["critics"], pair, value_key
+                ).mean()
 
             value, grads = jax.value_and_grad(loss)({"actor": state.params["actor"]})
-            new = optimizer.apply_gradients(state, grads, loss)
-            params = new.params | {
-                "actor": self.actor(spec).update_statistics(new.params["actor"], obs, key)
-            }
-            slow = ops.polyak_update(state.target_params, params, self.tau)
-            return new.replace(params=params, target_params=slow), {"policy_loss": value}
+            actor = self.actor(spec).update_statistics(state.params["actor"], obs, dropout_key)
+            new = state.replace(params=state.params | {"actor": actor})
+            new = optimizer.apply_gradients(new, grads, loss)
+            if self.tau is not None:
+                slow = ops.polyak_update(new.target_params, new.params, self.tau)
+                new = new.replace(target_params=slow)
+            return new, {"policy_loss": value}
 
-        state, metrics = ops.step_if(state.since_actor == 0, actor_step, state)
-        return state, metrics | {"value_loss": value_loss / 2, "q_value": q.mean()}
+        since = (state.since_actor + 1) % self.policy_delay
+        state, metrics = ops.step_if(since == 0, actor_step, state.replace(since_actor=since))
+        metrics |= {"value_loss": value_loss / self.critics.count, "q_value": q.mean[0].mean()}
+        return state, metrics | self.critics.head.metrics(target)
+
+
+class DDPG(TD3, name="ddpg"):
+    """TD3 with one critic, no delay and no noise in the target (Lillicrap et al. 2016)."""
+
+    critics: CriticsChoice = pg.Critics(1)
+    target_noise: NonNegative = 0.0
+    target_noise_clip: OptionalNonNegative = None
+    policy_delay: Size = 1

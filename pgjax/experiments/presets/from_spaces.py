@@ -14,6 +14,7 @@ from pgjax.core.spaces import Box, tree_of
 from pgjax.core.spec import Spec
 from pgjax.core.text import describe
 from pgjax.networks.torsos import CNN, MLP
+from pgjax.networks.value_heads import CategoricalHead
 
 _SMALLEST_IMAGE = 5
 # Larger images are halved by strided convolutions, so that the dense layer stays small.
@@ -30,6 +31,11 @@ _ALWAYS: dict[str, dict[str, Any]] = {
     "sac": {"n_step": 3, "init_temperature": 0.2},
     "td3": {"n_step": 3},
 }
+# Scaled rewards keep returns of any size inside one support.
+_ALWAYS |= dict.fromkeys(
+    ("c51", "rainbow"),
+    _ALWAYS["dqn"] | {"normalize_rewards": True, "head": CategoricalHead(-20, 20)},
+)
 
 
 def unedited(algo: Algorithm, values: dict[str, Any]) -> dict[str, Any]:
@@ -74,15 +80,14 @@ def _for_observations(spec: Spec, fields: dict[str, Any]) -> dict[str, Any]:
         "normalize_observations": any(np.abs(x.bounds).max() > 1 for x in unscaled)
     }
     if "learner" not in fields:  # GAIL's own network sees one flat vector
-        chosen["network"] = _convolution(
-            min((x.shape[:2] for x in grids), key=min), network.layer_norm
-        )
+        chosen["network"] = _convolution(min((x.shape[:2] for x in grids), key=min), network)
     return chosen
 
 
-def _convolution(sides: tuple[int, ...], layer_norm: bool) -> CNN:
+def _convolution(sides: tuple[int, ...], like: MLP) -> CNN:
     halvings = 0
     while max(sides) > _LARGEST_SIDE and min(sides) >= _SMALLEST_IMAGE:
         sides, halvings = tuple((side - 1) // 2 for side in sides), halvings + 1
     channels = (16, *[32] * (halvings - 1))
-    return CNN(channels, (64,), stride=2 if halvings else 1, layer_norm=layer_norm)
+    kept = {x: getattr(like, x) for x in ("layer_norm", "weight_init", "dropout", "batch_norm")}
+    return CNN(channels, (64,), stride=2 if halvings else 1, **kept)
