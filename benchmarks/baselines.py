@@ -26,7 +26,7 @@ def show(
 
 
 def classic(out: Path | None) -> None:
-    """C51 and QR-DQN reach CleanRL's C51, 481 on CartPole and −87.7 on Acrobot, but not untrained."""
+    """C51 and QR-DQN reach CleanRL's C51, 481 on CartPole and −87.7 on Acrobot; untrained, not."""
     show(["c51", "qr-dqn"], ["CartPole-v1", "Acrobot-v1"], None, 8, out)
 
 

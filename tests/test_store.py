@@ -22,8 +22,8 @@ from speed import QUICK_TO_COMPILE
 from toys import Walk, assert_identical
 
 import pgjax as pg
-from pgjax.reporting.searches import searches
 from pgjax.core import files
+from pgjax.reporting.searches import searches
 
 ENV = pg.gridworld("S..\n..G", slip=0.2, max_steps=20)
 ALGO = pg.QLearning()

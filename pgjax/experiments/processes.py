@@ -111,7 +111,7 @@ class Processes:
     def __init__(
         self,
         plan: Plan,
-        shipments: dict[int, Shipment],
+        shipments: dict[Group, Shipment],
         devices: Sequence[Any] | None,
         vectorize: bool | None,
     ) -> None:

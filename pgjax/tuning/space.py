@@ -23,6 +23,7 @@ _LAMBDA = Uniform(0.5, 1.0)
 _RANGES: dict[str, Axis] = {
     "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
     **dict.fromkeys(("gae_lambda", "q_lambda", "actor_lambda", "critic_lambda"), _LAMBDA),
+    "expectile": Uniform(0.5, 0.95),
     "clip_eps": Uniform(0.1, 0.4),
     "entropy_coef": LogUniform(1e-5, 0.1),
     "exploration_noise": Uniform(0.05, 0.5),
@@ -31,6 +32,8 @@ _RANGES: dict[str, Axis] = {
 _SCALED = dict.fromkeys(("critic_learning_rate", "max_kl", "tau"), 1.0) | {"learning_rate": 1.0}
 _SCALED |= dict.fromkeys(("target_update_period", "init_temperature"), np.inf)
 _SCALED |= dict.fromkeys(("noise_std", "simplex_size"), np.inf)
+_SCALED |= dict.fromkeys(("inverse_temperature", "value_weight", "prior_scale"), np.inf)
+_SCALED |= dict.fromkeys(("actor_caution", "critic_caution"), np.inf)
 _REDRAWS = 50
 
 
