@@ -111,8 +111,8 @@ GOOD = {"obs": np.zeros((3, 4)), "action": [0, 1, 1]}
     ("arrays", "message"),
     [
         (
-            {"obs": GOOD["obs"], "actions": [0, 1, 1]},
-            "no array named action; it holds obs, actions",
+            {"obs": GOOD["obs"], "moves": [0, 1, 1]},
+            "no array named action; it holds obs, moves",
         ),
         (GOOD | {"action": [0, 1]}, "action has 2 steps, but obs has 3"),
         (GOOD | {"obs": [[0.0] * 4, [np.nan] * 4, [0] * 4]}, "obs holds NaN or infinity at step 1"),

@@ -52,7 +52,8 @@ def test_dropout_and_batch_statistics_follow_their_definitions(torso):
 
 
 def statistics(params):
-    return [x for path, x in jax.tree.leaves_with_path(params) if "not-trained" in str(path)]
+    named = ((str(path), x) for path, x in jax.tree.leaves_with_path(params))
+    return [x for path, x in named if "not-trained" in path and "fixed-prior" not in path]
 
 
 WITH_NETWORK = {

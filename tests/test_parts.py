@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, signal, special
+from test_distributional import forks
 from toys import Echo, Toy, Walk, arrays, assert_identical
 
 import pgjax as pg
@@ -190,6 +191,13 @@ def test_mpo_finds_the_optimal_values_of_a_small_mdp_within_its_bound():
     np.testing.assert_allclose(reached, best.values, atol=0.05)
     np.testing.assert_allclose(algo.value(state, np.arange(5)), best.values, atol=0.1)
     assert log["kl"][1:].max() < 1.5 * 0.002
+
+
+@pytest.mark.exhaustive
+def test_mpo_learns_in_states_that_nothing_leads_to():
+    mdp, algo = forks()[0], pg.MPO(network=pg.Linear(), gamma=0.5, learning_rate=0.02)
+    state = pg.train(algo, mdp, KEY, 8000, evaluations=0)[0]
+    assert algo.policy(state, 0).probs[pg.exact.solve(mdp, 0.5).policy[0]] > 0.95
 
 
 def test_stream_ac_equals_a_plain_loop():

@@ -11,9 +11,9 @@ _LOG_RANGE, _HALVINGS = (-14.0, 7.0), 13
 
 
 def tilted_within_kl(
-    probs: jax.Array, values: jax.Array, limit: Scalar, weight: Scalar = 1.0
+    probs: jax.Array, values: jax.Array, limit: Scalar
 ) -> tuple[jax.Array, jax.Array]:
-    """q ∝ p exp(values / η) `[B, M]`, and the η at which the mean of weight · KL(q ‖ p) is `limit`.
+    """q ∝ p exp(values / η) `[B, M]`, and the η at which the mean KL(q ‖ p) is `limit`.
 
     This q has the largest mean value within the limit (Peters et al. 2010). The KL falls as η
     grows, so bisection finds it.
@@ -29,7 +29,7 @@ def tilted_within_kl(
 
     def halved(ends: jax.Array, _: None) -> tuple[jax.Array, None]:
         middle = ends.mean()
-        is_far = jnp.mean(weight * tilted(middle).kl(old)) > limit
+        is_far = jnp.mean(tilted(middle).kl(old)) > limit
         return jnp.where(jnp.array([is_far, ~is_far]), middle, ends), None
 
     found = jax.lax.scan(halved, jnp.array(_LOG_RANGE, gaps.dtype), length=_HALVINGS)[0].mean()

@@ -29,6 +29,7 @@ from pgjax.types import (
 
 # A multiplier that has fallen further would take too long to come back.
 _LOG_MULTIPLIER_RANGE = (-9.0, 9.0)
+_TARGET_SAMPLES = 2
 
 
 class MPOState(pg.TrainState):
@@ -51,8 +52,8 @@ class MPO(pg.RolloutAlgorithm[MPOState], name="mpo"):
     With π⁻ and Q⁻ slow copies, each update takes three steps on a replayed batch:
 
         critic    Q(s, a) → r + γ E Q⁻(s′, a′),  a′ ~ π⁻
-        E-step    q(a′) ∝ π⁻(a′|s′) exp(Q⁻(s′, a′) / η),  with η such that KL(q ‖ π⁻) = ε
-        M-step    ascend E_q log π(a′|s′) − λ KL(π⁻ ‖ π),  with λ learned to hold that KL at a bound
+        E-step    q(ã) ∝ π⁻(ã|s) exp(Q⁻(s, ã) / η),  with η such that KL(q ‖ π⁻) = ε
+        M-step    ascend E_q log π(ã|s) − λ KL(π⁻ ‖ π),  with λ learned to hold that KL at a bound
 
     Discrete actions are summed over. Continuous ones are sampled from a Gaussian that tanh
     squashes, whose mean and deviation each have an M-step and a bound of their own.
@@ -85,7 +86,7 @@ class MPO(pg.RolloutAlgorithm[MPOState], name="mpo"):
     max_std_kl: Positive = 1e-4
     """The bound on the deviation's part, for each element."""
     num_samples: Size = 16
-    """Continuous actions drawn in each state."""
+    """Continuous actions that the E-step draws in each state."""
     normalize_observations: bool = False
     """Whether to standardise observations by their running statistics."""
     normalize_rewards: bool = False
@@ -188,55 +189,57 @@ class MPO(pg.RolloutAlgorithm[MPOState], name="mpo"):
         )
 
     def candidates(
-        self, state: MPOState, old: Tree, obs: Obs, key: Key
+        self, state: MPOState, obs: Obs, count: int, key: Key
     ) -> tuple[jax.Array, jax.Array, ops.Returns]:
-        """Actions `[M, B, ...]` before any squashing, their chances `[B, M]` under π⁻, and Q⁻."""
+        """Actions `[M, B, ...]` before any squashing, their chances `[B, M]` under π⁻, and Q⁻.
+
+        They are all the discrete ones, or `count` samples.
+        """
         spec, (action_key, critic_key) = state.spec, jax.random.split(key)
+        old: Tree = self.actor(spec)(state.target_params["actor"], obs)
         critics = self.critic(spec), state.target_params["critics"]
         if not isinstance(spec.action, pg.Box):
             every = spec.choices.member(jnp.arange(spec.num_actions))[:, None]
             return every, old.probs, self.critics.for_target(*critics, (obs, None), critic_key)
-        drawn = jax.vmap(old.sample)(jax.random.split(action_key, self.num_samples))
-        repeated = jax.tree.map(lambda x: jnp.repeat(x[:, None], self.num_samples, 1), obs)
+        drawn = jax.vmap(old.sample)(jax.random.split(action_key, count))
+        repeated = jax.tree.map(lambda x: jnp.repeat(x[:, None], count, 1), obs)
         pair = repeated, spec.box.squash(drawn.swapaxes(0, 1))
-        chances = jnp.full((self.batch_size, self.num_samples), 1 / self.num_samples, jnp.float32)
+        chances = jnp.full((self.batch_size, count), 1 / count, jnp.float32)
         return drawn, chances, self.critics.for_target(*critics, pair, critic_key)
 
     def gradient_step(self, state: MPOState, keys: Key) -> tuple[MPOState, Metrics]:
         """One step of the critics, of the actor and of the multipliers, on a replayed batch."""
         spec, ensemble = state.spec, self.critics.ensemble(self.critic(state.spec))
         drawn = state.replay.sample_steps(keys[0], self.batch_size, self.n_step)
-        steps, (slow_key, critic_key) = drawn.rows, jax.random.split(keys[1])
+        steps, (slow_key, choice_key, critic_key) = drawn.rows, jax.random.split(keys[1], 3)
         obs, next_obs = map(state.normalizer.observations, (steps.obs, steps.next_obs))
         taken = spec.action.clip(steps.action)
-        old: Tree = self.actor(spec)(state.target_params["actor"], next_obs)
-        actions, chances, later = self.candidates(state, old, next_obs, slow_key)
 
         # The critics' target: Σ_{k<m} γ^k r_k + γ^m E Q⁻(s′, a′).
         reward, discount = ops.n_step_rewards(
             state.normalizer.rewards(steps.reward), drawn.length, self.gamma
         )
+        _, chances, later = self.candidates(state, next_obs, _TARGET_SAMPLES, slow_key)
         target = later.averaged(chances).backup(reward, steps.terminated, discount)
 
-        # The E-step, in the states s′ that the episodes went on to.
-        counted = ops.mean_weights(~steps.terminated)
-        weights, temperature = ops.tilted_within_kl(
-            chances, later.mean, self.improvement_kl, counted
-        )
+        # The E-step.
+        actions, chances, values = self.candidates(state, obs, self.num_samples, choice_key)
+        weights, temperature = ops.tilted_within_kl(chances, values.mean, self.improvement_kl)
+        old: Tree = self.actor(spec)(state.target_params["actor"], obs)
 
         def loss(params: Params) -> tuple[jax.Array, Tree]:
             q = ensemble(params["critics"], obs, taken, critic_key, training=True)
             value_loss = jnp.mean(drawn.weight * q.loss(target).sum(0))
 
             # The M-step. A Gaussian's mean and deviation each learn beside the other's old value.
-            new: Tree = self.actor(spec)(params["actor"], next_obs)
+            new: Tree = self.actor(spec)(params["actor"], obs)
             parts, bounds = [new], jnp.array([self.max_kl])
             if isinstance(new, pg.Gaussian):
                 parts = [old.replace(mean=new.mean), old.replace(log_std=new.log_std)]
                 bounds = jnp.array([self.max_kl, self.max_std_kl]) * spec.box.size
             log_probs = sum(jnp.where(chances > 0, x.log_prob(actions).T, 0) for x in parts)
-            fit = jnp.mean(counted * (ops.held(weights, log_probs) * log_probs).sum(-1))
-            kls = jnp.stack([jnp.mean(counted * old.kl(x)) for x in parts])
+            fit = jnp.mean((ops.held(weights, log_probs) * log_probs).sum(-1))
+            kls = jnp.stack([jnp.mean(old.kl(x)) for x in parts])
             log_multipliers = params["log_multipliers"]
             penalty = ops.held(jnp.exp(log_multipliers), kls) @ kls
             dual = log_multipliers @ ops.held(bounds - kls, log_multipliers)

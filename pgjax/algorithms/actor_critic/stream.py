@@ -13,6 +13,7 @@ from pgjax.types import (
     Metrics,
     NonNegative,
     Obs,
+    OptionalRate,
     OptionalTorso,
     Params,
     Positive,
@@ -51,6 +52,8 @@ class StreamAC(pg.RolloutAlgorithm[StreamState], name="stream-ac"):
     """That deviation at the start, in half-widths of the action's box."""
     learning_rate: Rate = 1.0
     """α, the largest step size. The bound mostly sets a far smaller one."""
+    critic_learning_rate: OptionalRate = None
+    """The critic's α, if it differs from `learning_rate`."""
     actor_caution: Positive = 3.0
     """The actor's κ. A larger one gives shorter steps."""
     critic_caution: Positive = 2.0
@@ -116,8 +119,12 @@ class StreamAC(pg.RolloutAlgorithm[StreamState], name="stream-ac"):
             return policy.log_prob(step.action) + bonus + self.value(learner, step.obs)
 
         slopes, params, traces = jax.grad(outputs)(state.params), {}, {}
-        rate = ops.value_at(self.learning_rate, state.steps_learned)
-        for name, caution in ("actor", self.actor_caution), ("critic", self.critic_caution):
+        own_rate = self.critic_learning_rate
+        for name, scheduled, caution in (
+            ("actor", self.learning_rate, self.actor_caution),
+            ("critic", self.learning_rate if own_rate is None else own_rate, self.critic_caution),
+        ):
+            rate = ops.value_at(scheduled, state.steps_learned)
             slope, unravel = ravel_pytree(slopes[name])
             trace = self.gamma * self.td_lambda * ops.row(state.traces[name], env) + slope
             change = unravel(ops.bounded_step(trace, error, rate, caution))

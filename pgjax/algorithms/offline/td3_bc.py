@@ -139,6 +139,9 @@ class TD3BC(pg.OfflineAlgorithm[TD3BCState], name="td3-bc"):
         steps, counted = batch.steps, ops.mean_weights(batch.steps.valid)
         obs, next_obs = map(state.normalizer.observations, (steps.obs, steps.next_obs))
 
+        if steps.valid is not None and networks.has_training_mode(state.params["critics"]):
+            raise pg.InputError("critics in training mode would see the padding; leave out valid")
+
         # The critics' target: r + γ min Q⁻(s′, μ⁻(s′) + noise).
         slow, taken = state.target_params, box.clip(steps.action)
         next_action = self.policy(state.replace(params=slow), steps.next_obs).mode()
