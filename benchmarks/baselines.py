@@ -48,15 +48,18 @@ def deep_sea(out: Path | None) -> None:
 
 
 def invaders(out: Path | None) -> None:
-    """Rainbow beats DQN after 4M steps, with the settings of Obando-Ceron and Castro 2021."""
-    shared = {"network": pg.CNN(hidden=()), "batch_size": 32, "num_envs": 4, "learning_rate": 1e-4}
+    """Rainbow beats DQN after 1M steps. DQN's rate is the better of 1e-3 and 3e-4 on seed 100."""
+    shared = {"network": pg.CNN(hidden=()), "batch_size": 128, "num_envs": 16}
     shared |= {"buffer_size": 100_000, "target_update_period": 1000}
-    rule = pg.Prioritized(0.5, pg.LinearSchedule(0.4, 1, 4e6))
+    rule, epsilon = (
+        pg.Prioritized(0.5, pg.LinearSchedule(0.4, 1, 1e6)),
+        pg.LinearSchedule(1, 0.01, 250_000),
+    )
     methods = [
-        pg.Rainbow(head=pg.CategoricalHead(atoms=51), priorities=rule, **shared),
-        pg.DQN(double=False, epsilon=pg.LinearSchedule(1, 0.01, 250_000), **shared),
+        pg.Rainbow(head=pg.CategoricalHead(0, 60, 31), priorities=rule, **shared),
+        pg.DQN(double=False, epsilon=epsilon, learning_rate=3e-4, **shared),
     ]
-    show(methods, pg.make("SpaceInvaders-MinAtar", original_protocol=True), 4_000_000, 3, out)
+    show(methods, pg.make("SpaceInvaders-MinAtar", original_protocol=True), 1_000_000, 3, out)
 
 
 def cheetah(out: Path | None) -> None:
@@ -70,9 +73,10 @@ def cheetah(out: Path | None) -> None:
 
 
 def hopper(out: Path | None) -> None:
-    """In 500k steps Stream AC passes 500 on Hopper. AC(λ) with the same widths does not."""
-    classic = pg.ActorCriticLambda(network=pg.MLP((128, 128)))
-    show([pg.StreamAC(), classic], "Hopper-v4", 500_000, 3, out, episodes=10)
+    """In 200k steps Stream AC passes 500. AC(λ) does not: as its preset, or at the same widths."""
+    wide = pg.ActorCriticLambda(network=pg.MLP((128, 128)))
+    methods = {"stream-ac": pg.StreamAC(), "ac-lambda": "ac-lambda", "ac-lambda, wide": wide}
+    show(methods, "Hopper-v4", 200_000, 4, out, episodes=10)
 
 
 def offline(out: Path | None) -> None:

@@ -43,4 +43,6 @@ def header(*cells: str) -> None:
 def rate(steps_per_second: float) -> str:
     if steps_per_second >= 1e6:
         return f"{steps_per_second / 1e6:.3g}M"
-    return f"{steps_per_second / 1e3:.3g}k"
+    return (
+        f"{steps_per_second / 1e3:.3g}k" if steps_per_second >= 1e3 else f"{steps_per_second:.3g}"
+    )

@@ -42,9 +42,9 @@ def rejax_python() -> Path:
     return install("rejax", ["rejax==0.1.3", "gymnax==0.0.9", *sorted(same)])
 
 
-def _measure(script: str, name: str, python: Any = sys.executable) -> dict[str, Any]:
+def _measure(script: str, *words: str, python: Any = sys.executable) -> dict[str, Any]:
     begun = time.time()
-    result = in_new_process(script, name, python=python)
+    result = in_new_process(script, *words, python=python)
     return result | ({"whole": result["ended"] - begun} if "ended" in result else {})
 
 
@@ -57,15 +57,25 @@ def _iqm(returns: Any) -> str:
     return f"{value:.0f}" + (f" ({low:.0f} to {high:.0f})" if len(returns) > 1 else "")
 
 
-def _compare(names: Sequence[str], peer: str, script: str, python: Path, repeats: int) -> Any:
-    """Print a row for each workload, and return the ratios of the speeds."""
+def _compare(
+    names: Sequence[str],
+    peer: str,
+    script: str,
+    python: Path,
+    repeats: int,
+    ways: Sequence[str] = (),
+) -> Any:
+    """Print a row for each workload, and return the ratios of the speeds, to the fastest way."""
+
+    def theirs_at_best(name: str) -> dict[str, Any]:
+        runs = [_measure(script, name, way, python=python) for way in ways]
+        return min(runs or [_measure(script, name, python=python)], key=lambda x: x["run"])
+
     speeds = "Steps/s", peer, "Ratio", "Of the limit"
     header("Workload", *speeds, "Compile, s", "Peak MB", "IQM return", peer)
     ratios = {}
     for name in names:
-        pairs = [
-            (_measure("run_pgjax.py", name), _measure(script, name, python)) for _ in range(repeats)
-        ]
+        pairs = [(_measure("run_pgjax.py", name), theirs_at_best(name)) for _ in range(repeats)]
         sides, workload = list(zip(*pairs, strict=True)), WORKLOADS[name]
         clock = "whole" if workload.interface == "command" else "run"
         ours, theirs = (_median(side, "steps") / _median(side, clock) for side in sides)
@@ -84,8 +94,9 @@ def _compare(names: Sequence[str], peer: str, script: str, python: Path, repeats
     return ratios
 
 
-def beside_rejax(names: Sequence[str], repeats: int) -> dict[str, float]:
-    return _compare(names, "Rejax", "run_rejax.py", rejax_python(), repeats)
+def beside_rejax(names: Sequence[str], repeats: int, at_best: bool) -> dict[str, float]:
+    ways = ("vmap", "threads") if at_best else ()
+    return _compare(names, "Rejax", "run_rejax.py", rejax_python(), repeats, ways)
 
 
 def beside_sb3(repeats: int) -> None:
@@ -112,7 +123,7 @@ def main_job(repeats: int) -> None:
                 times.append(timed(subprocess.check_output, command, **where)[1])
             scores = pg.load(next(Path(folder, "runs").iterdir())).scores()["score"].to_numpy()
             waits.append(_until_first_run(command, Path(folder, "again"), **where))
-        result = _measure("run_rejax.py", "main", rejax_python())
+        result = _measure("run_rejax.py", "main", python=rejax_python())
         theirs.append(result["whole"])
     # The presets do unequal work, so it is shown in place of a ratio.
     preset = pg.preset("ppo", MAIN_JOB.env)

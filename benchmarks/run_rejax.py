@@ -1,15 +1,23 @@
-"""Time one workload with Rejax, as its README says to run it. Runs in the peer's environment."""
+"""Time one workload with Rejax, in the peer's environment: `run_rejax.py NAME [WAY]`.
+
+It runs as its README says, unless a way is given. Replay is then drawn with replacement, and the
+seeds go through one "vmap", or through "threads", one for each core.
+"""
 
 import json
+import os
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import rejax
 from common import peak_megabytes, timed
+from rejax.buffers import ReplayBuffer
 from rejax.evaluate import evaluate
 from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
 from workloads import MAIN_JOB, WORKLOADS
@@ -27,7 +35,14 @@ class ConvolutionalQ(DiscreteQNetwork):
         return nn.Dense(self.action_dim)(x)
 
 
-def main(name: str) -> None:
+def sample_with_replacement(buffer: ReplayBuffer, num: int, rng: jax.Array) -> Any:
+    rows = jax.random.randint(rng, (num,), 0, buffer.num_entries)
+    return jax.tree.map(lambda x: x[rows], buffer.data)
+
+
+def main(name: str, way: str | None = None) -> None:
+    if way:
+        ReplayBuffer.sample = sample_with_replacement
     workload = WORKLOADS.get(name, MAIN_JOB)
     settings = dict(workload.rejax)
     q_layers = settings.pop("q_layers", None)  # Rejax's DQN has no setting for them
@@ -64,6 +79,14 @@ def main(name: str) -> None:
             for _ in range(workload.steps // (algo.num_envs * getattr(algo, "num_steps", 1))):
                 state = step(state)
             return state
+    elif way == "threads":
+        one_seed = jax.jit(lambda key: algo.train(train_state=start(key))[0])
+        compiled, compiling = timed(lambda: one_seed.lower(keys[0]).compile())
+
+        def train(keys: jax.Array) -> Any:
+            with ThreadPoolExecutor(os.process_cpu_count()) as pool:
+                states = list(pool.map(lambda key: jax.block_until_ready(compiled(key)), keys))
+            return jax.tree.map(lambda *x: jnp.stack(x), *states)
     else:
         every_seed = jax.jit(jax.vmap(lambda key: algo.train(train_state=start(key))[0]))
         train, compiling = timed(lambda: every_seed.lower(keys).compile())
@@ -88,4 +111,4 @@ def main(name: str) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -37,8 +37,9 @@ _DQN = {
     | {"agent_kwargs": {"activation": "relu"}},
 }
 
+# Rejax chooses the next action in a pass of its own, as double Q-learning does.
 _IQN = {
-    "pgjax": _DQN["pgjax"] | {"head": "ImplicitHead(32, samples=32)"},
+    "pgjax": _DQN["pgjax"] | {"head": "ImplicitHead(32, samples=32)", "double": True},
     "rejax": _DQN["rejax"] | {"num_tau_samples": 32, "num_tau_prime_samples": 32},
 }
 
