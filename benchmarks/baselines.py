@@ -79,8 +79,8 @@ def hopper(out: Path | None) -> None:
     show(methods, "Hopper-v4", 200_000, 4, out, episodes=10)
 
 
-def offline(out: Path | None) -> None:
-    """From random play mixed with a half-trained SAC's, IQL and TD3+BC beat cloning."""
+def mixed_pendulum() -> pg.Demonstrations:
+    """100 episodes of random play, and 100 of a half-trained SAC's."""
     env, key = pg.make("Pendulum-v1"), jax.random.key(100)
     teacher = pg.preset("sac", env)
     state, parts = teacher.init(key, env), []
@@ -91,7 +91,12 @@ def offline(out: Path | None) -> None:
             parts.append(steps)
             print(f"Recorded after {int(state.steps)} steps: {score:.0f} an episode")
         state = pg.train(teacher, env, steps=250, state=state, evaluations=0)[0]
-    data = parts[0] + parts[1]
+    return parts[0] + parts[1]
+
+
+def offline(out: Path | None) -> None:
+    """From poor and middling play, IQL and TD3+BC with their defaults beat cloning."""
+    data, env = mixed_pendulum(), "Pendulum-v1"
     methods = [pg.IQL(data), pg.TD3BC(data), pg.BehaviourCloning(data, batch_size=256)]
     show(methods, env, 20_000, 4, out, greedy=True)
 

@@ -4,11 +4,14 @@
 
 The search starts from the present preset. Without `--axis` it takes the default space. The winner
 is scored on seeds from 1000, which chose nothing. Those below 100 stay unused, for the manual.
+An offline learner gets the Pendulum data of `baselines.py`.
 """
 
 import argparse
 import json
 from pathlib import Path
+
+from baselines import mixed_pendulum
 
 import pgjax as pg
 from pgjax.core import text
@@ -21,7 +24,7 @@ def table(name: str, algo: pg.Algorithm, env: str, steps: int) -> str:
     defaults = pg.algorithm(name).fields()
     lines = [f"[{json.dumps(env)}]", 'origin = "tuned"', f"steps = {steps:_}"]
     for field, value in algo.fields().items():
-        if text.describe(value) != text.describe(defaults[field]):
+        if field != "dataset" and text.describe(value) != text.describe(defaults[field]):
             is_plain = isinstance(value, bool | int | float | str)
             lines.append(f"{field} = {json.dumps(value if is_plain else text.describe(value))}")
     return "\n".join(lines)
@@ -47,8 +50,9 @@ def main() -> None:
 
     name, env = options.algorithm, options.env
     steps = options.steps or pg.preset_steps(name, env)
+    algo = pg.preset(name, env, steps)
     tuned = pg.tune(
-        pg.preset(name, env, steps),
+        algo.replace(dataset=mixed_pendulum()) if "dataset" in algo.fields() else algo,
         env,
         {field: text.parse(x) for field, x in options.axis} or None,
         steps=steps,

@@ -161,6 +161,7 @@ OTHER = {
     "expert_visits": (np.ones((5, 2)),),
     "head": ("quantile", "scalar"),
     "critics": (pg.Critics(3),),
+    "reset_period": (1000.0,),
     "priorities": ("prioritized",),
     "noise_process": ("sticky",),
     "learner": (pg.A2C(),),

@@ -167,10 +167,28 @@ def test_a_support_that_the_returns_overflow_is_named(recwarn):
     assert sum("overflow" in str(x.message) for x in caught) == 1
 
 
+def test_a_rare_large_reward_overflows_too():
+    lottery = pg.FiniteMDP([[[0, 0.98, 0.02]]] * 3, [[[0, 10, 1000]]] * 3, [1, 0, 0], [0, 1, 1])
+    algo = pg.C51(network=pg.Linear(), head=pg.CategoricalHead(atoms=5), learning_starts=8)
+    with pytest.warns(UserWarning, match="overflow"):
+        log = pg.train(algo, lottery, KEY, 4000, evaluations=0)[1]
+    assert log["support_overflow"][-1] < 0.05
+    with pytest.raises(pg.InputError, match="overflow the support from 0 to 100"):
+        pg.exact.return_distribution(lottery, [0, 0, 0], 1.0, 0, 100)
+
+
+def test_hl_gauss_keeps_the_mean_at_the_ends_of_its_support():
+    head, targets = pg.HLGaussHead(0, 10, 11), jnp.array([0.0, 0.4, 5.0, 10.0])
+    logits = jnp.log(head.target_probs(ops.Returns.alike(targets[:, None])))
+    np.testing.assert_allclose(head.returns(logits).mean, targets, atol=2e-3)
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda: pg.CategoricalHead(1, 1), "low < high"),
+        (lambda: pg.Rainbow(noise_process="sticky"), "needs an epsilon"),
+        (lambda: pg.DQN(reset_period=8), "over an iteration's 8 steps"),
         (lambda: pg.C51(loss="huber"), "for a scalar head"),
         (lambda: pg.DQN(head="quantil"), "did you mean 'quantile'"),
         (lambda: pg.DQN(priorities=0.6), r"must be Prioritized\(...\)"),
@@ -183,3 +201,16 @@ def test_a_support_that_the_returns_overflow_is_named(recwarn):
 def test_parts_that_do_not_go_together_are_refused(build, message):
     with pytest.raises(pg.InputError, match=message):
         build()
+
+
+def test_fine_tuning_refuses_a_head_that_would_misread_the_outputs(tmp_path):
+    algo, env, path = (
+        pg.C51(network=pg.Linear(), head=pg.CategoricalHead(0, 4, 5)),
+        forks()[0],
+        tmp_path / "a.npz",
+    )
+    pg.save_agent(path, algo, algo.init(KEY, env), env)
+    assert pg.sweep(algo, env, 8, 1, start=path, dry_run=True).runs == 1
+    for other in pg.CategoricalHead(-40, 40, 5), pg.QuantileHead(5):
+        with pytest.raises(pg.InputError, match=r"head CategoricalHead\(low=0.0, high=4.0\)"):
+            pg.sweep(algo.replace(head=other), env, 8, 1, start=path)

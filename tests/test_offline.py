@@ -4,6 +4,7 @@ import json
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -64,7 +65,7 @@ def test_a_file_with_d4rls_names_is_the_same_data_set(tmp_path):
     np.savez(tmp_path / "d.npz", **dict(zip(names, HILL.fields().values(), strict=True)))
     assert pg.algorithm("iql", dataset=tmp_path / "d.npz").dataset == HILL
     assert len(HILL + HILL) == 1000
-    with pytest.raises(pg.InputError, match="differ in the shape of reward"):
+    with pytest.raises(pg.InputError, match=r"reward has shape \(\) in one, and nothing"):
         HILL + HILL.replace(reward=None)
 
 
@@ -115,3 +116,47 @@ def test_a_minari_data_set_loads_by_id_or_folder_and_runs_no_code(tmp_path, monk
         pg.IQL("minari:lab/two-v0")
     with pytest.raises(pg.InputError, match="holds no Minari data set"):
         pg.IQL("minari:lab/none-v0")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_minaris_spaces_are_counted_from_zero_and_its_tuples_are_dicts(tmp_path, monkeypatch):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    spaces, seen = gymnasium.spaces, (np.array([5, 6, 7]), np.array([0, 1, 0]))
+    minari.create_dataset_from_buffers(
+        "odd-v0",
+        [EpisodeBuffer(0, 0, None, seen, np.array([-1, 1]), [0.0, 1.0], [0, 1], [0, 0])],
+        observation_space=spaces.Tuple([spaces.Discrete(3, start=5), spaces.Discrete(2)]),
+        action_space=spaces.Discrete(3, start=-1),
+    )
+    data = pg.Demonstrations.load("minari:odd-v0")
+    assert data.action.tolist() == [0, 2]
+    assert jax.tree.map(np.ndarray.tolist, data.next_obs) == {"0": [1, 2], "1": [1, 0]}
+
+
+def test_pixels_in_bytes_do_not_pass_for_scaled_ones():
+    pixels = pg.Demonstrations(np.full((2, 5, 5), 200, np.uint8), [0, 1])
+    with pytest.raises(pg.InputError, match="obs is 200 at step 0"):
+        pixels.check_fit(pg.Spec(pg.Box((5, 5), 0.0, 1.0), pg.Discrete(2), 9))
+    with pytest.raises(pg.InputError, match="in bytes in one"):
+        pixels + pixels.replace(obs=pixels.obs / 255)
+
+
+class Unclipped(pg.Env):
+    """One step, which pays the action as it arrives."""
+
+    spec = SPEC
+
+    def reset(self, key):
+        return jnp.ones(1), jnp.int32(0)
+
+    def step(self, key, state, action):
+        return pg.Step(jnp.ones(1), state, action[0], jnp.ones(1), jnp.bool(True), jnp.bool(False))
+
+
+def test_an_environment_of_the_users_takes_the_actions_that_are_recorded():
+    algo, env = pg.A2C(init_std=3.0), Unclipped()
+    data = pg.record(algo, algo.init(KEY, env), env, KEY, 30)
+    assert (data.reward == data.action[:, 0]).all() and data.reward.max() == 4

@@ -71,7 +71,7 @@ class Env(Config):
         raise NotImplementedError
 
     def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
-        """Take the legal action nearest to `action`, and reset if the episode ends."""
+        """Take the action, which pgjax keeps legal, and reset if the episode ends."""
         raise NotImplementedError
 
     def rounded(self, action: jax.Array) -> jax.Array:

@@ -13,6 +13,7 @@ from pgjax.envs.finite import FiniteMDP
 from pgjax.exact.chains import Tables, as_probs, iterate
 
 _TOLERANCE = 1e-12
+_NEGLIGIBLE = 1e-7
 _COPIES = 8
 
 
@@ -46,7 +47,8 @@ def return_distribution(
 
     A return between two atoms is shared by them, so this is C51's fixed point. It is exact if all
     returns lie on atoms, and otherwise has the exact mean and a Cramér distance of at most
-    √(spacing / (1 − √γ)) (Rowland et al. 2018). By default the ends hold every return. The time
+    √(spacing / (1 − √γ)) (Rowland et al. 2018). By default the ends hold every return, and
+    others that do not are refused. The time
     limit is no part of the task. It cannot be traced.
 
     >>> coin = pg.FiniteMDP([[[0, 0.25, 0.75]]] * 3, [[[0, 0, 1]]] * 3, terminal=[0, 1, 1])
@@ -70,8 +72,11 @@ def return_distribution(
     upper, chances = place - below, tables.probabilities[..., None]
     below += atoms * np.arange(policy.size).reshape(*policy.shape, 1, 1)
 
+    def masses(now: np.ndarray) -> np.ndarray:
+        return chances * np.einsum("sa,sak->sk", policy, now)[tables.successors]
+
     def backup(now: np.ndarray) -> tuple[np.ndarray, bool]:
-        mass = chances * np.einsum("sa,sak->sk", policy, now)[tables.successors]
+        mass = masses(now)
         new = np.bincount(below.ravel(), (mass * (1 - upper)).ravel(), now.size)
         new += np.bincount(below.ravel() + 1, (mass * upper).ravel(), now.size)
         later = new.reshape(now.shape)
@@ -82,9 +87,11 @@ def return_distribution(
 
     start = np.zeros((*policy.shape, atoms))
     start[..., np.abs(support).argmin()] = 1
-    return ReturnDistribution(
-        support, iterate("return_distribution", backup, start, max_iterations)[0]
-    )
+    found = iterate("return_distribution", backup, start, max_iterations)[0]
+    cut = masses(found) * np.abs(landed - np.clip(landed, support[0], support[-1]))
+    if cut[~tables.terminal].sum((-2, -1)).max() > _NEGLIGIBLE * (support[-1] - support[0]):
+        raise InputError(f"the returns overflow the support from {support[0]:g} to {support[-1]:g}")
+    return ReturnDistribution(support, found)
 
 
 def _ends(
@@ -96,6 +103,7 @@ def _ends(
         margin = 8 * noise / np.sqrt(1 - gamma**2)
         low = min(mdp.payoffs.min(), 0) / (1 - gamma) - margin if low is None else low
         high = max(mdp.payoffs.max(), 0) / (1 - gamma) + margin if high is None else high
+        high += low == high
     if not checks.finite("low", low) < checks.finite("high", high):
         raise InputError(f"the support needs low < high, not {low} and {high}")
     return low, high

@@ -38,6 +38,7 @@ from .population import with_flat_params as with_flat_params
 from .replay import Drawn as Drawn
 from .replay import Replay as Replay
 from .replay import check_buffer as check_buffer
+from .resets import check_resets as check_resets
 from .resets import reset_periodically as reset_periodically
 from .rollout import Running as Running
 from .time_scales import Learner as Learner

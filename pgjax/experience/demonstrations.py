@@ -99,11 +99,18 @@ class Demonstrations(Config):
 
     def __add__(self, other: "Demonstrations") -> Self:
         """These steps, and then the other's."""
-        mine, theirs = (
-            jax.tree.map(lambda x: x.shape[1:], part.fields()) for part in (self, other)
-        )
-        if differing := [name for name in mine if mine[name] != theirs[name]]:
-            raise InputError(f"demonstrations: the two differ in the shape of {differing[0]}")
+
+        def kind(array: np.ndarray) -> str:
+            return f"shape {array.shape[1:]}" + " in bytes" * (
+                array.dtype == np.uint8 and array.ndim > 2
+            )
+
+        mine, theirs = (jax.tree.map(kind, part.fields()) for part in (self, other))
+        for name in (name for name in mine if mine[name] != theirs[name]):
+            raise InputError(
+                f"demonstrations: {name} has {mine[name] or 'nothing'} in one, and "
+                f"{theirs[name] or 'nothing'} in the other"
+            )
         return jax.tree.map(lambda *parts: np.concatenate(parts), self, other)
 
     def save(self, path: str | Path) -> None:
@@ -201,11 +208,14 @@ def _check_members(field: str, value: Tree, whole: Space, bounded: bool) -> None
         elif bounded:
             low, high = space.bounds
             wrong, allowed = (values < low - _SLACK) | (values > high + _SLACK), f"[{low}, {high}]"
+        elif array.dtype == np.uint8 and not space.is_whole:  # pixels that were to be scaled
+            wrong, allowed = values > space.bounds[1], f"the bounds of {space}"
         else:
             wrong = space.is_whole & (values != values.astype(space.dtype))
         if wrong.any():
             step = np.argwhere(wrong)[0, 0]
-            raise InputError(f"{name} is {values[step]} at step {step}, not in {allowed}")
+            shown = values[step] if values[step].size <= 8 else values[wrong][0]
+            raise InputError(f"{name} is {shown} at step {step}, not in {allowed}")
 
 
 def _check(name: str, value: object) -> Demonstrations | None:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 import jax
+import numpy as np
 
-from pgjax.core.env import SpacesOnly, strong
+from pgjax.core.env import SpacesOnly, is_traced, strong
+from pgjax.core.errors import InputError
 from pgjax.core.state import TrainState
 from pgjax.core.trees import Scalar, Tree
 
@@ -15,6 +17,16 @@ _FIELDS = ("params", "target_params", "opt_state")
 class _Learner(Protocol):
     @property
     def setup(self) -> Callable[..., TrainState]: ...
+
+
+def check_resets(period: Scalar | None, steps_per_iteration: int | None) -> None:
+    """Refuse a period that leaves no time to learn."""
+    if (
+        period is not None
+        and not is_traced(period)
+        and np.any(period <= (steps_per_iteration or 1))
+    ):
+        raise InputError(f"reset_period must be over an iteration's {steps_per_iteration} steps")
 
 
 def reset_periodically[State: TrainState](

@@ -35,7 +35,8 @@ def act_once(
     """One step in each environment. Also returns each episode's return up to and with it."""
     policy, memory = actor(running)
     action = policy.mode() if greedy else policy.sample(action_key)
-    step = jax.vmap(env.step)(env_keys, running.env_state, action)
+    legal = env.spec.box.clip(action) if isinstance(env.spec.action, Box) else action
+    step = jax.vmap(env.step)(env_keys, running.env_state, legal)
     if not isinstance(env, FiniteMDP):  # whose tables have been checked
         step = _guarded(step, running.obs, action, env.spec)
     transition = Transition(

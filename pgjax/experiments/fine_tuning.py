@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pgjax.core import text
 from pgjax.core.errors import InputError
 from pgjax.core.files import Arrays
 from pgjax.core.trees import Tree
@@ -28,16 +29,36 @@ def started(tasks: Sequence[Task], source: Results | Path, seeds: Sequence[int])
     shared = _from_file(source.expanduser()) if isinstance(source, Path) else None
     for task in copies:
         task.start = _from_results(source, task, seeds) if isinstance(source, Results) else shared
+        assert task.start is not None
+        for setting in task.settings():
+            if (stored := task.start.head) != (wanted := _head(text.describe(setting.algo))):
+                raise InputError(
+                    f"the agent to start from has the value head {stored}, whose outputs "
+                    f"{wanted} would misread; keep the head and its support"
+                )
     return copies
+
+
+def _head(settings: str) -> str:
+    """What decides the meaning of a value head's outputs, from an algorithm's text."""
+    found = re.search(r"\bhead=([\w.]+)\(([^()]*)", settings)
+    kind, fields = found.groups() if found else ("ScalarHead", "")
+    ends = re.findall(r"\b(?:low|high|smoothing)=[^,]+", fields)
+    return f"{kind}({', '.join(ends)})"
 
 
 def _from_file(path: Path) -> Start:
     """Every seed starts from the agent that `save_agent` wrote."""
-    arrays = {name: x for name, x in read_archive(path)[0].items() if name.startswith("state/")}
+    stored, record = read_archive(path)
+    arrays = {name: x for name, x in stored.items() if name.startswith("state/")}
     content = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         content.update(name.encode() + array.tobytes())
-    return Start(content.hexdigest()[:16], lambda seed, like: learned(arrays, like))
+    return Start(
+        content.hexdigest()[:16],
+        lambda seed, like: learned(arrays, like),
+        _head(record["algorithm_settings"]),
+    )
 
 
 def _from_results(results: Results, task: Task, seeds: Sequence[int]) -> Start:
@@ -61,7 +82,9 @@ def _from_results(results: Results, task: Task, seeds: Sequence[int]) -> Start:
         )
     runs = results.runs
     return Start(
-        runs.stored_id(setting), lambda seed, like: learned(runs.state(setting, seed), like)
+        runs.stored_id(setting),
+        lambda seed, like: learned(runs.state(setting, seed), like),
+        _head(record["algorithm_settings"]),
     )
 
 

@@ -78,6 +78,8 @@ class Start(NamedTuple):
     identity: str
     learned: Callable[[int, Tree], Arrays]
     """For a seed and a fresh state's shapes, the arrays that it takes over."""
+    head: str
+    """Their value head, which gives the outputs their meaning."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -31,7 +31,7 @@ from pgjax.experiments.progress import progress_bar
 from pgjax.experiments.results import Results
 from pgjax.experiments.sheets import Sheet
 from pgjax.experiments.store import Store
-from pgjax.networks.value_heads import OVERFLOW, warn_of_overflow
+from pgjax.networks.value_heads import OVERFLOW, overflows, warn_of_overflow
 from pgjax.storage.paths import named_leaves
 from pgjax.training.chunk import one_thread_for_each_solve
 from pgjax.training.loop import Logging, MetricsFunction
@@ -228,10 +228,11 @@ def sweep(
             ):
                 Driver(plan, store, workers, seconds, callback).run(work, beat)
     results = Results(views.of_plan(store, plan), sweep, metrics)
-    if OVERFLOW in (rows := results.runs.rows):
-        last = rows.groupby(["setting", "seed"], observed=True)[OVERFLOW].last()
-        for setting, share in last.groupby("setting", observed=True).max().nlargest(3).items():
-            warn_of_overflow(f"{results.name(setting)} on {plan.records[setting]['env']}", share)
+    if OVERFLOW.keys() <= set(rows := results.runs.rows):
+        last = rows.groupby(["setting", "seed"], observed=True)[list(OVERFLOW)].last()
+        worst = last.groupby("setting", observed=True).max().to_dict("index")
+        for key in [key for key, row in worst.items() if overflows(row)][:3]:
+            warn_of_overflow(f"{results.name(key)} on {plan.records[key]['env']}")
     return results
 
 

@@ -1,6 +1,7 @@
 """Value heads: how a network's outputs describe a return, and how they learn it."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 import jax
@@ -16,7 +17,7 @@ from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.spaces import Box, Space
 from pgjax.core.state import Metrics
-from pgjax.core.trees import Params
+from pgjax.core.trees import Params, Scalar
 from pgjax.networks.network import AnyTorso, Network
 from pgjax.networks.torsos import MLP
 from pgjax.ops import return_distributions as maths
@@ -24,9 +25,16 @@ from pgjax.ops.distributions import select
 from pgjax.ops.losses import squared_loss
 from pgjax.ops.return_distributions import Returns
 
-OVERFLOW = "support_overflow"
-"""The metric for the share of the targets that lie outside a categorical head's support."""
-_MOST_OVERFLOW = 0.05
+OVERFLOW = {"support_overflow": 0.05, "support_cut": 0.005}
+"""A categorical head's metrics, each with the most that is harmless.
+
+Frequent small rewards show in the first, the share of the targets that lie outside the support.
+Rare large ones show in the second, the share of the targets' size that is cut off.
+"""
+
+
+class SupportWarning(UserWarning):
+    """Returns have overflowed a support."""
 
 
 class ValueHead(Config):
@@ -140,37 +148,64 @@ class CategoricalHead(ValueHead):
     def size(self) -> int:
         return self.atoms
 
+    @property
+    def ends(self) -> tuple[Scalar, Scalar]:
+        """The first and the last atom."""
+        return self.low, self.high
+
     def returns(self, outputs: jax.Array) -> Returns:
-        support = self.low + (self.high - self.low) * jnp.linspace(0, 1, self.atoms, dtype="f4")
+        first, last = self.ends
+        support = first + (last - first) * jnp.linspace(0, 1, self.atoms, dtype="f4")
         return Returns(jnp.broadcast_to(support, outputs.shape), jax.nn.softmax(outputs))
 
     def target_probs(self, target: Returns) -> jax.Array:
         """The probabilities `[..., atoms]` to learn."""
-        return maths.categorical_projection(target, self.low, self.high, self.atoms)
+        return maths.categorical_projection(target, *self.ends, self.atoms)
 
     def loss(self, estimate: Estimate, target: Returns) -> jax.Array:
         return maths.cross_entropy_loss(estimate.outputs, self.target_probs(target))
 
     def metrics(self, target: Returns) -> Metrics:
-        place = (target.values - self.low) / (self.high - self.low)
-        is_outside = jnp.abs(place - 0.5) > 0.5 + 1e-5
-        return {OVERFLOW: (is_outside * target.probs).sum(-1).mean()}
+        return self._overflow(target, 1e-5 * (self.high - self.low))
+
+    def _overflow(self, target: Returns, slack: Scalar) -> Metrics:
+        values = target.values
+        cut = jnp.abs(values - jnp.clip(values, self.low - slack, self.high + slack))
+        share, lost, size = (
+            target.replace(values=x).mean.mean() for x in (jnp.sign(cut), cut, jnp.abs(values))
+        )
+        return dict(zip(OVERFLOW, (share, lost / (size + slack)), strict=True))
 
 
 class HLGaussHead(CategoricalHead):
     """The same outputs, which learn a Gaussian about the target's mean (Farebrother et al. 2024).
 
-    It estimates the mean: its spread is not that of the return.
+    It estimates the mean: its spread is not that of the return. The atoms reach three deviations
+    beyond `low` and `high`, as a Gaussian that is cut short would pull values inwards.
     """
 
     smoothing: Positive = 0.75
     """The Gaussian's deviation, in spacings of the atoms."""
 
+    def validate(self) -> None:
+        super().validate()
+        if not is_traced(self.smoothing) and np.any(self.atoms < 6 * self.smoothing + 2):
+            raise InputError("atoms must be at least 6 × smoothing + 2, to leave room at the ends")
+
+    @property
+    def _spacing(self) -> Scalar:
+        return (self.high - self.low) / (self.atoms - 1 - 6 * self.smoothing)
+
+    @property
+    def ends(self) -> tuple[Scalar, Scalar]:
+        margin = 3 * self.smoothing * self._spacing
+        return self.low - margin, self.high + margin
+
     def target_probs(self, target: Returns) -> jax.Array:
-        return maths.hl_gauss(target.mean, self.low, self.high, self.atoms, self.smoothing)
+        return maths.hl_gauss(target.mean, *self.ends, self.atoms, self.smoothing)
 
     def metrics(self, target: Returns) -> Metrics:
-        return super().metrics(Returns.alike(target.mean[..., None]))
+        return self._overflow(Returns.alike(target.mean[..., None]), self._spacing / 2)
 
 
 class QuantileHead(ValueHead):
@@ -257,11 +292,15 @@ def init_valued(
     return params | head.init(jax.random.fold_in(key, 0), network.width(params), count)
 
 
-def warn_of_overflow(name: str, share: float) -> None:
-    """Name a support that was too narrow at the end of a run."""
-    if share > _MOST_OVERFLOW:
-        warnings.warn(
-            f"{name}: {share:.0%} of the target returns overflow the categorical head's support, "
-            "so its values are wrong; widen its low and high, or set normalize_rewards",
-            stacklevel=3,
-        )
+def overflows(row: Mapping[str, float]) -> bool:
+    """Whether a row of a log shows a support that is too narrow."""
+    return any(row.get(name, 0) > most for name, most in OVERFLOW.items())
+
+
+def warn_of_overflow(name: str) -> None:
+    warnings.warn(
+        f"{name}: the returns overflow the categorical head's support, so its values are wrong; "
+        "widen the head's low and high",
+        SupportWarning,
+        stacklevel=3,
+    )

@@ -20,7 +20,7 @@ from pgjax.core.spec import Spec
 from pgjax.core.state import TrainState
 from pgjax.core.trees import Tree
 from pgjax.envs.make import make
-from pgjax.networks.value_heads import OVERFLOW, warn_of_overflow
+from pgjax.networks.value_heads import overflows, warn_of_overflow
 from pgjax.storage.replay import require_buffers
 from pgjax.training import loop
 from pgjax.training.budget import check_budget
@@ -86,7 +86,8 @@ def train[State: TrainState](
             if cause := simulators_failure(error):
                 raise RunError(cause) from error
             raise
-    warn_of_overflow(algo.name, log.get(OVERFLOW, [0])[-1])
+    if overflows({name: x[-1] for name, x in log.items()}):
+        warn_of_overflow(algo.name)
     return state, log  # type: ignore[return-value]
 
 

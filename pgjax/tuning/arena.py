@@ -22,6 +22,7 @@ from pgjax.experiments.plan import digest
 from pgjax.experiments.results import Results
 from pgjax.experiments.status import prune
 from pgjax.experiments.sweep import load, sweep
+from pgjax.networks.value_heads import SupportWarning
 from pgjax.training.budget import check_budget
 from pgjax.tuning.journal import Journal
 from pgjax.tuning.space import Draw, Space
@@ -141,7 +142,9 @@ class Arena:
         }
         out = self._scratch / folder
         try:
-            results = sweep([x for own in tasks for x in own], seeds=seeds, out=out, **options)
+            # The winner's own runs will say so, if it matters.
+            with warnings.catch_warnings(action="ignore", category=SupportWarning):
+                results = sweep([x for own in tasks for x in own], seeds=seeds, out=out, **options)
         except RunError as error:  # those runs count as failed, unless nothing else has worked
             results = load(out)
             if results.scores()["diverged"].all():

@@ -116,6 +116,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
 
     def validate(self) -> None:
         super().validate()
+        experience.check_resets(self.reset_period, self.steps_per_iteration())
         experience.check_buffer(
             self.buffer_size, self.num_envs, num_steps=self.num_steps, n_step=self.n_step
         )

@@ -112,6 +112,9 @@ class DQN(pg.RolloutAlgorithm[DQNState], name="dqn"):
         super().validate()
         if self.loss != "squared" and not isinstance(self.head, pg.ScalarHead):
             raise pg.InputError("loss is for a scalar head; any other has its own")
+        if self.noise_process and isinstance(self.epsilon, float) and not self.epsilon:
+            raise pg.InputError("noise_process drives the random actions, so it needs an epsilon")
+        experience.check_resets(self.reset_period, self.steps_per_iteration())
         experience.check_buffer(
             self.buffer_size, self.num_envs, num_steps=self.num_steps, n_step=self.n_step
         )

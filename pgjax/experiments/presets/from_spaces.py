@@ -80,7 +80,10 @@ def _for_observations(spec: Spec, fields: dict[str, Any]) -> dict[str, Any]:
         "normalize_observations": any(np.abs(x.bounds).max() > 1 for x in unscaled)
     }
     if "learner" not in fields:  # GAIL's own network sees one flat vector
-        chosen["network"] = _convolution(min((x.shape[:2] for x in grids), key=min), network)
+        sides = min((x.shape[:2] for x in grids), key=min)
+        for name in "network", "critic_network":
+            if isinstance(fields.get(name), MLP):
+                chosen[name] = _convolution(sides, fields[name])
     return chosen
 
 
