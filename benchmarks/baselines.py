@@ -73,10 +73,19 @@ def cheetah(out: Path | None) -> None:
 
 
 def hopper(out: Path | None) -> None:
-    """In 200k steps Stream AC passes 500. AC(λ) does not: as its preset, or at the same widths."""
-    wide = pg.ActorCriticLambda(network=pg.MLP((128, 128)))
-    methods = {"stream-ac": pg.StreamAC(), "ac-lambda": "ac-lambda", "ac-lambda, wide": wide}
-    show(methods, "Hopper-v4", 200_000, 4, out, episodes=10)
+    """In 1M steps Stream AC hops, and so passes 1,500. The preset of AC(λ) does not.
+
+    Standing still earns about 1,000, and after 200k steps both are near that.
+    """
+    for steps in 200_000, 1_000_000:
+        show(
+            {"stream-ac": pg.StreamAC(), "ac-lambda": "ac-lambda"},
+            "Hopper-v4",
+            steps,
+            4,
+            out,
+            episodes=10,
+        )
 
 
 def mixed_pendulum() -> pg.Demonstrations:
