@@ -69,7 +69,7 @@ FAULTS = {
     ),
     "aliased-gridworld": Fault(
         "The return is only the next reward",
-        pg.Reinforce.loss_gradients,
+        pg.Reinforce.rows,
         "sums_ahead(reward, self.gamma,",
         "sums_ahead(reward, 0.0,",
     ),
@@ -81,6 +81,12 @@ FAULTS = {
     ),
     "bias-and-variance": Fault(
         "Traces decay by λ, not γλ", pg.experience.TimeScales._decay, "self.gamma * decay", "decay"
+    ),
+    "blackjack": Fault(
+        "Returns leave out the later rewards",
+        pg.MCControl.returns,
+        "paid, self.gamma,",
+        "paid, 0.0,",
     ),
     "causal-irl": Fault(
         "The learner's visits count a tenth less",

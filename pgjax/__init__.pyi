@@ -49,12 +49,14 @@ from .algorithms.policy_gradient.reinforce import ReinforceBaseline as Reinforce
 from .algorithms.registry import algorithm_names as algorithm_names
 from .algorithms.registry import register as register
 from .algorithms.search.cem import CEM as CEM
+from .algorithms.search.finite_differences import FiniteDifferences as FiniteDifferences
 from .algorithms.search.genetic import Genetic as Genetic
 from .algorithms.search.hill_climbing import HillClimbing as HillClimbing
 from .algorithms.search.nelder_mead import NelderMead as NelderMead
 from .algorithms.tabular.active_td import ActiveTD as ActiveTD
 from .algorithms.tabular.adp import ADP as ADP
 from .algorithms.tabular.direct_utility import DirectUtility as DirectUtility
+from .algorithms.tabular.mc_control import MCControl as MCControl
 from .algorithms.tabular.passive_adp import PassiveADP as PassiveADP
 from .algorithms.tabular.q_learning import LinearQ as LinearQ
 from .algorithms.tabular.q_learning import QLearning as QLearning
@@ -107,6 +109,7 @@ from .envs.problems.changing import ChangingMDP as ChangingMDP
 from .envs.problems.routing import direct_distance_baseline as direct_distance_baseline
 from .envs.registry import problem as problem
 from .envs.simulators.pool import close_simulators as close_simulators
+from .envs.starts import StartingAnywhere as StartingAnywhere
 from .experience.demonstrations import Demonstrations as Demonstrations
 from .experience.exploration import Optimistic as Optimistic
 from .experience.exploration import Softmax as Softmax

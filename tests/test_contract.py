@@ -166,6 +166,7 @@ OTHER = {
     "noise_process": ("sticky",),
     "learner": (pg.A2C(),),
     "max_successors": (1,),
+    "method": ("bfgs", "conjugate"),
     "objective": ("average_reward",),
     "reward": ("negative",),
     "std": ("state",),

@@ -27,6 +27,7 @@ FiniteProblem = Literal[
     "aliased-gridworld",
     "baird",
     "bandit",
+    "blackjack",
     "cliff-walking",
     "dyna-maze",
     "four-by-three",

@@ -13,6 +13,8 @@ from .demonstrations import check_demonstrations as check_demonstrations
 from .demonstrations import check_labels as check_labels
 from .demonstrations import conform_labels as conform_labels
 from .episodes import count_episodes as count_episodes
+from .episodes import fold_over_valid as fold_over_valid
+from .episodes import map_over_valid as map_over_valid
 from .episodes import sum_over_valid as sum_over_valid
 from .episodes import sums_ahead as sums_ahead
 from .exploration import Visits as Visits

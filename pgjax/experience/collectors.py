@@ -154,6 +154,8 @@ class Trials:
     num_episodes: int
     any_size: bool = False
     """Whether a user's batch may hold more or fewer candidates than are proposed."""
+    scenarios: Callable[[Any], Key] | None = None
+    """Gives the key of those numbers from the state, so that several batches can share them."""
     steps = None
 
     def begin[State: TrainState](self, agent: Agent, state: State, env: Env) -> State:
@@ -164,6 +166,8 @@ class Trials:
     ) -> tuple[State, Population]:
         state, key = state.next_key()
         propose_key, play_key = jax.random.split(key)
+
+        play_key = play_key if self.scenarios is None else self.scenarios(state)
 
         def episodes_of(candidate: jax.Array, key: Key) -> Episodes:
             trial = with_flat_params(state, candidate)

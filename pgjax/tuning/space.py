@@ -31,7 +31,7 @@ _RANGES: dict[str, Axis] = {
 # These go from a tenth of their present value to ten times it, but not past a limit.
 _SCALED = dict.fromkeys(("critic_learning_rate", "max_kl", "tau"), 1.0) | {"learning_rate": 1.0}
 _SCALED |= dict.fromkeys(("target_update_period", "init_temperature"), np.inf)
-_SCALED |= dict.fromkeys(("noise_std", "simplex_size"), np.inf)
+_SCALED |= dict.fromkeys(("noise_std", "simplex_size", "probe_size", "max_step"), np.inf)
 _SCALED |= dict.fromkeys(("inverse_temperature", "value_weight", "prior_scale"), np.inf)
 _SCALED |= dict.fromkeys(("actor_caution", "critic_caution"), np.inf)
 _REDRAWS = 50

@@ -45,7 +45,7 @@ class QAC(pg.RolloutAlgorithm[QACState], name="qac"):
 
         θ += α γ^t Q(s, a) ∇log π(a|s),   ω += α_ω (r + γ E_π Q(s′, ·) − Q(s, a)) ∇Q(s, a)
 
-    The target takes the mean over the next action, where Sarsa samples one.
+    The target takes the mean over the next action, unless `sample_next_action` makes it Sarsa's.
     """
 
     network: Torso = pg.MLP((32,))
@@ -72,6 +72,8 @@ class QAC(pg.RolloutAlgorithm[QACState], name="qac"):
     """As `actor_view`, or "least-squares" for LSTD(λ) after whole episodes."""
     critic_lambda: OptionalFraction = None
     """The critic's λ, or None for one-step learning."""
+    sample_next_action: bool = False
+    """Whether the target has Q(s′, a′) for one a′ ~ π, drawn at the start of the update."""
     ridge: OptionalPositive = None
     """What a least-squares critic adds to its matrix's diagonal."""
     reward_learning_rate: OptionalFraction = None
@@ -159,10 +161,19 @@ class QAC(pg.RolloutAlgorithm[QACState], name="qac"):
     def errors(self, state: QACState, step: pg.Transition) -> dict[str, jax.Array]:
         """What each learner's gradient is weighted by."""
         q = self.action_value(state, step.obs, step.action)
-        return {
-            "actor": q,
-            "critic": self.target(state, step, self.value(state, step.next_obs)) - q,
-        }
+        if self.sample_next_action:
+            later = self.action_value(state, step.next_obs, step.extras["next_action"])
+        else:
+            later = self.value(state, step.next_obs)
+        return {"actor": q, "critic": self.target(state, step, later) - q}
+
+    def prepared(self, state: QACState, batch: pg.Transition) -> pg.Transition:
+        """The batch with its rewards scaled, and with the next actions if those are sampled."""
+        reward = state.normalizer.update(batch, self.gamma).rewards(batch.reward)
+        if not self.sample_next_action:
+            return batch.replace(reward=reward)
+        drawn = {"next_action": self.policy(state, batch.next_obs).sample(state.spare_key())}
+        return batch.replace(reward=reward, extras=batch.extras | drawn)
 
     def learners(self) -> dict[str, experience.Learner]:
         """The outputs whose gradients those errors weight."""
@@ -187,16 +198,12 @@ class QAC(pg.RolloutAlgorithm[QACState], name="qac"):
 
     @pg.compiled_update
     def update(self, state: QACState, batch: pg.Transition) -> tuple[QACState, Metrics]:
-        normalizer = state.normalizer.update(batch, self.gamma)
-        state, metrics = self.time_scales().learn(
-            state, batch.replace(reward=normalizer.rewards(batch.reward))
-        )
-        return state.replace(normalizer=normalizer), metrics
+        new, metrics = self.time_scales().learn(state, self.prepared(state, batch))
+        return new.replace(normalizer=state.normalizer.update(batch, self.gamma)), metrics
 
     def gradient(self, state: QACState, episodes: pg.Transition) -> Params:
-        batch = self.as_episodes(state, episodes)
-        reward = state.normalizer.update(batch, self.gamma).rewards(batch.reward)
-        return self.time_scales().gradient(state, batch.replace(reward=reward))
+        batch = self.prepared(state, self.as_episodes(state, episodes))
+        return self.time_scales().gradient(state, batch)
 
 
 class AdvantageActorCritic(QAC, name="advantage-ac"):

@@ -65,6 +65,8 @@ class Reinforce(pg.EpisodeAlgorithm[ReinforceState], name="reinforce"):
     """The weight of the policy's entropy."""
     discount_gradient: bool = True
     """Whether step t of an episode gets the weight γ^t, as in the true gradient."""
+    stepwise: bool = False
+    """Whether θ moves after each step's term, as in the book. Later terms are then biased."""
     normalize_observations: bool = False
     """Whether to standardise observations by their running statistics."""
     normalize_rewards: bool = False
@@ -113,13 +115,19 @@ class Reinforce(pg.EpisodeAlgorithm[ReinforceState], name="reinforce"):
 
         return 0.0 if self.baseline is None else networks.for_each(at, obs, spec.observation)
 
-    def loss_gradients(self, state: ReinforceState, batch: pg.Transition) -> tuple[Params, Metrics]:
-        """The loss's gradient for a mean episode, and the means of its parts."""
+    def rows(self, state: ReinforceState, batch: pg.Transition) -> Tree:
+        """Each step's observation, action, return G and time."""
         reward = state.normalizer.update(batch, self.gamma).rewards(batch.reward)
-        returns = experience.sums_ahead(reward, self.gamma, batch)
+        return batch.obs, batch.action, experience.sums_ahead(reward, self.gamma, batch), batch.time
 
-        def loss(params: Params, block: Tree, valid: jax.Array) -> tuple[jax.Array, Metrics]:
-            (obs, action, returns, time), learner = block, state.replace(params=params)
+    def summed_gradients(
+        self, state: ReinforceState, rows: Tree, valid: jax.Array
+    ) -> tuple[Params, Metrics]:
+        """The loss's gradient and its parts, summed over the valid rows."""
+        obs, action, returns, time = rows
+
+        def loss(params: Params) -> tuple[jax.Array, Metrics]:
+            learner = state.replace(params=params)
             policy, has_critic = self.policy(learner, obs), "critic" in params
             baseline = (
                 self.value(learner, obs) if has_critic else self.given_baseline(state.spec, obs)
@@ -139,21 +147,43 @@ class Reinforce(pg.EpisodeAlgorithm[ReinforceState], name="reinforce"):
                 total += parts["value_loss"]
             return jax.tree.map(lambda x: jnp.sum(x, where=valid), (total, parts))
 
+        return jax.grad(loss, has_aux=True)(state.params)
+
+    def loss_gradients(self, state: ReinforceState, batch: pg.Transition) -> tuple[Params, Metrics]:
+        """The loss's gradient for a mean episode, and the sums of its parts."""
         grads, parts = experience.sum_over_valid(
-            lambda block, valid: jax.grad(loss, has_aux=True)(state.params, block, valid),
-            (batch.obs, batch.action, returns, batch.time),
+            lambda *block: self.summed_gradients(state, *block),
+            self.rows(state, batch),
             batch.valid,
         )
         episodes = experience.count_episodes(batch)
-        return jax.tree.map(lambda x: x / episodes, grads), {
-            k: x / batch.count for k, x in parts.items()
-        }
+        return jax.tree.map(lambda x: x / episodes, grads), parts
+
+    def learn_stepwise(
+        self, state: ReinforceState, batch: pg.Transition
+    ) -> tuple[ReinforceState, Metrics]:
+        """An optimiser step for each time t, on the episodes' mean. Also sums the loss's parts."""
+        rows, episodes = self.rows(state, batch), experience.count_episodes(batch)
+
+        def learn(carry: Tree, block: Tree, valid: jax.Array, _: jax.Array) -> Tree:
+            grads, parts = self.summed_gradients(carry[0], block, valid)
+            grads = jax.tree.map(lambda x: x / episodes, grads)
+            new = self.build_optimizer().apply_gradients(carry[0], grads)
+            return new, jax.tree.map(jnp.add, carry[1], parts)
+
+        parts = jax.eval_shape(self.summed_gradients, state, rows, batch.valid)[1]
+        start = state, jax.tree.map(jnp.zeros_like, parts)
+        return experience.fold_over_valid(learn, start, rows, batch.valid, size=1)
 
     @pg.compiled_update
     def update(self, state: ReinforceState, batch: pg.Transition) -> tuple[ReinforceState, Metrics]:
-        grads, metrics = self.loss_gradients(state, batch)
-        state = self.build_optimizer().apply_gradients(state, grads)
-        return state.replace(normalizer=state.normalizer.update(batch, self.gamma)), metrics
+        if self.stepwise:
+            state, parts = self.learn_stepwise(state, batch)
+        else:
+            grads, parts = self.loss_gradients(state, batch)
+            state = self.build_optimizer().apply_gradients(state, grads)
+        state = state.replace(normalizer=state.normalizer.update(batch, self.gamma))
+        return state, {name: total / batch.count for name, total in parts.items()}
 
     def gradient(self, state: ReinforceState, episodes: pg.Transition) -> Params:
         grads, _ = self.loss_gradients(state, self.as_episodes(state, episodes))
