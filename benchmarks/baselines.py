@@ -73,19 +73,15 @@ def cheetah(out: Path | None) -> None:
 
 
 def hopper(out: Path | None) -> None:
-    """In 1M steps Stream AC hops, and so passes 1,500. The preset of AC(λ) does not.
+    """Stream AC passes 500 in 200k steps, and 1,500 in 1M, where AC(λ) does not.
 
-    Standing still earns about 1,000, and after 200k steps both are near that.
+    Standing still earns about 1,000. The preset of AC(λ) standardises its inputs, and "wide" has
+    Stream AC's widths and does not.
     """
-    for steps in 200_000, 1_000_000:
-        show(
-            {"stream-ac": pg.StreamAC(), "ac-lambda": "ac-lambda"},
-            "Hopper-v4",
-            steps,
-            4,
-            out,
-            episodes=10,
-        )
+    methods = {"stream-ac": pg.StreamAC(), "ac-lambda": "ac-lambda"}
+    wide = {"ac-lambda, wide": pg.ActorCriticLambda(network=pg.MLP((128, 128)))}
+    show(methods | wide, "Hopper-v4", 200_000, 4, out, episodes=10)
+    show(methods, "Hopper-v4", 1_000_000, 4, out, episodes=10)
 
 
 def mixed_pendulum() -> pg.Demonstrations:

@@ -38,8 +38,8 @@ class StreamAC(pg.RolloutAlgorithm[StreamState], name="stream-ac"):
         z_V ← γλ z_V + ∇V(s),   z_π ← γλ z_π + ∇[log π(a|s) + c sign(δ) H(π(·|s))]
         w += α δ z / max(1, α κ max(|δ|, 1) ‖z‖₁),   for each of the two
 
-    That bound, a sparse start, layer normalisation, and scaled inputs and rewards are what
-    `ac-lambda` lacks.
+    That bound takes the place of an optimiser. The networks start sparse and have layer
+    normalisation, and inputs and rewards are scaled.
     """
 
     network: Torso = pg.MLP((128, 128), "leaky_relu", layer_norm=True, weight_init="sparse")
