@@ -12,7 +12,7 @@ from pgjax.core import edits, methods, schedules, transition
 from pgjax.core.checks import Fraction, Size
 from pgjax.core.config import Config
 from pgjax.core.counter import Counter
-from pgjax.core.env import Env, Restarting, SpacesOnly, is_traced, strong
+from pgjax.core.env import Env, Restarting, SpacesOnly, as_env, is_traced, strong
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, typed_key
 from pgjax.core.memory import require_memory, tree_bytes
@@ -88,7 +88,7 @@ class Algorithm[State: TrainState](Config):
         >>> pg.PPO().policy(state, jnp.zeros(3)).probs.tolist()
         [0.5, 0.5]
         """
-        key, env = typed_key(key), SpacesOnly(env) if isinstance(env, Spec) else env
+        key, env = typed_key(key), as_env(env)
         self.check_env(env)
         with edits.current((self, env)):
             return _init(self, key, env)

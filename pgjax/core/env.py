@@ -124,6 +124,11 @@ class SpacesOnly(Env):
         raise InputError("a Spec cannot be played; give an environment from pgjax.make(...)")
 
 
+def as_env(env: Env | Spec) -> Env:
+    """The environment, or a stand-in for a `Spec`."""
+    return SpacesOnly(env) if isinstance(env, Spec) else env
+
+
 class Restarting(Env):
     """`inner` as a continuing task: a termination leads to the next episode's first state."""
 

@@ -10,9 +10,8 @@ from typing import Any, Literal, overload
 import jax
 
 import pgjax.envs.problems  # noqa: F401  (registers their names)
-from pgjax.core.env import Env, SpacesOnly
+from pgjax.core.env import Env, as_env
 from pgjax.core.errors import InputError, match, quoted
-from pgjax.core.spec import Spec
 from pgjax.core.text import constructible
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.playground import TASKS, Playground
@@ -82,7 +81,7 @@ def untried(env: Any, params: object = None, /, **changes: object) -> Env:
     """What `make` returns, before its trial."""
     if isinstance(env, tuple) and len(env) == 2:  # what gymnax.make returns
         env, params = env[0], env[1] if params is None else params
-    env = SpacesOnly(env) if isinstance(env, Spec) else env
+    env = as_env(env)
     if isinstance(env, Env):
         if params is not None and not _is_gymnax(env) and "params" not in env.parameters():
             raise InputError(f"params is for gymnax; give {env.name} its options as keywords")

@@ -3,6 +3,7 @@
 from typing import Self
 
 import jax
+import jax.numpy as jnp
 
 from pgjax.core.env import Env, Step
 from pgjax.core.keys import Key
@@ -22,7 +23,7 @@ class StartingAnywhere(Env):
         return self.inner.spec
 
     def reset(self, key: Key) -> tuple[Obs, Tree]:
-        first = pick(1.0 - jax.numpy.asarray(self.inner.terminal), jax.random.uniform(key))
+        first = pick(1.0 - jnp.asarray(self.inner.terminal), jax.random.uniform(key))
         return self.inner.observe(first), self.inner.state_at(first)
 
     def step(self, key: Key, state: Tree, action: jax.Array) -> Step:

@@ -48,8 +48,7 @@ def return_distribution(
     A return between two atoms is shared by them, so this is C51's fixed point. It is exact if all
     returns lie on atoms, and otherwise has the exact mean and a Cramér distance of at most
     √(spacing / (1 − √γ)) (Rowland et al. 2018). By default the ends hold every return, and
-    others that do not are refused. The time
-    limit is no part of the task. It cannot be traced.
+    others that do not are refused. The time limit is no part of the task. It cannot be traced.
 
     >>> coin = pg.FiniteMDP([[[0, 0.25, 0.75]]] * 3, [[[0, 0, 1]]] * 3, terminal=[0, 1, 1])
     >>> pg.exact.return_distribution(coin, [0, 0, 0], 1.0, 0, 1, atoms=2).probs[0, 0].tolist()

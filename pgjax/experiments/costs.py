@@ -30,6 +30,13 @@ def inherit(plan: Plan, manifest: Manifest) -> None:
     def values(record: Mapping[str, Any]) -> tuple[str, str]:
         return record["algorithm_settings"], record["env_settings"]
 
+    lone = [
+        record
+        for key, record in plan.records.items()
+        if "search" not in record and not record["untouched"] and not plan.task_of(key).grid
+    ]
+    if not lone:
+        return
     found: dict[tuple[str, str], Search] = {}
     for version in manifest["versions"]:
         groups: dict[tuple[str, str], dict[str, Record]] = {}
@@ -40,7 +47,6 @@ def inherit(plan: Plan, manifest: Manifest) -> None:
             runs = [len(seeds_in(manifest, key)) for key in own]
             if search := of_choice(list(own.values()), runs):
                 found |= dict.fromkeys(map(values, own.values()), search)
-    for key, record in plan.records.items():
-        is_new = "search" not in record and not record["untouched"]
-        if is_new and not plan.task_of(key).grid and values(record) in found:
+    for record in lone:
+        if values(record) in found:
             record |= {"search": found[values(record)], "tuned": "tuned"}

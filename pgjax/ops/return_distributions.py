@@ -70,7 +70,7 @@ class Returns(struct.PyTreeNode):
 
     def without_top(self, count: int) -> Self:
         """The return without its `count` largest values (Kuznetsov et al. 2020)."""
-        # Comparing all pairs is several times faster than XLA's sort on a CPU.
+        # On a CPU, comparing all pairs is 7x as fast as XLA's sort at 50 values, 1.5x at 125.
         places = jnp.arange(self.values.shape[-1])
 
         def is_above(value: jax.Array, place: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from pgjax._cpu import jaxprs
 from pgjax._cpu.kernels import plain
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import edits, files, spaces
-from pgjax.core.env import Env, SpacesOnly
+from pgjax.core.env import Env, as_env
 from pgjax.core.errors import InputError
 from pgjax.core.extras import imported
 from pgjax.core.spec import Spec
@@ -58,7 +58,7 @@ def export(
     onnx, converter, runtime = (
         imported(x, "onnx", "export") for x in ("onnx", "jax2onnx", "onnxruntime")
     )
-    env = SpacesOnly(env) if isinstance(env, Spec) else env
+    env = as_env(env)
     path, spec = Path(path).expanduser(), env.spec
     if (spec.observation, spec.action) != (state.spec.observation, state.spec.action):
         raise InputError(f"the agent was trained on other spaces: {state.spec}")

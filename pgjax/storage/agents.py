@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from pgjax.core import files, text
-from pgjax.core.env import Env, SpacesOnly
+from pgjax.core.env import Env, as_env
 from pgjax.core.errors import InputError
 from pgjax.core.spec import Spec
 from pgjax.core.state import TrainState
@@ -36,7 +36,7 @@ def check_format(version: Any, path: Path) -> None:
 def save_agent(path: str | Path, algo: Algorithm, state: TrainState, env: Env | Spec) -> None:
     """Write one `.npz` file from which `load_agent` can act and train on exactly."""
     files.check_replaceable(Path(path), "an agent", lambda names: "record" in names)
-    env, arrays = SpacesOnly(env) if isinstance(env, Spec) else env, state_to_arrays(state)
+    env, arrays = as_env(env), state_to_arrays(state)
     state_in(arrays, algo, env)  # refuse what could not be loaded
     tables: files.Arrays = {}
     record = {

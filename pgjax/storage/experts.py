@@ -13,7 +13,7 @@ import numpy as np
 from pgjax._cpu.keys import run_key
 from pgjax.core import checks, edits
 from pgjax.core.config import Config, Leaves
-from pgjax.core.env import Env, SpacesOnly
+from pgjax.core.env import Env, as_env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import require_memory, tree_bytes
@@ -48,7 +48,7 @@ class Expert(Config):
     @classmethod
     def of(cls, algo: Algorithm, state: TrainState, env: Env | Spec) -> Self:
         """The expert that acts as this agent does."""
-        env = SpacesOnly(env) if isinstance(env, Spec) else env
+        env = as_env(env)
         return cls(algo, env, {name: x[None] for name, x in state_to_arrays(state).items()})
 
     def __call__(self, obs: Obs) -> jax.Array:

@@ -12,7 +12,7 @@ from pgjax._cpu.keys import chosen_kind, default_kind, kind_for, run_key
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
 from pgjax.core.counter import Counter
-from pgjax.core.env import Env, SpacesOnly, is_traced, strong
+from pgjax.core.env import Env, SpacesOnly, as_env, is_traced, strong
 from pgjax.core.errors import InputError, RunError, simulators_failure
 from pgjax.core.keys import Key, kind_of_key
 from pgjax.core.memory import default_devices
@@ -61,7 +61,7 @@ def train[State: TrainState](
         raise InputError(f"algo must be an algorithm such as pgjax.PPO(), not {algo!r}")
     if (key is None) == (state is None):
         raise InputError("give train either a key, to start a run, or state=, to continue one")
-    env = SpacesOnly(env) if isinstance(env, Spec) else env
+    env = as_env(env)
     algo.check_env(env)
     make(env)  # tries an environment of the user's against its declarations
     logging = Logging(evaluations, 0 if isinstance(env, SpacesOnly) else episodes, greedy, metrics)

@@ -57,7 +57,7 @@ class A2C(pg.RolloutAlgorithm[A2CState], name="a2c"):
     critic_learning_rate: OptionalRate = None
     """The critic's step size, if it differs from `learning_rate`."""
     optimizer: OptimizerChoice = "rmsprop"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = 0.5
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

@@ -72,7 +72,7 @@ class MPO(pg.RolloutAlgorithm[MPOState], name="mpo"):
     multiplier_learning_rate: Rate = 1e-2
     """The step size of log λ."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

@@ -61,7 +61,7 @@ class QAC(pg.RolloutAlgorithm[QACState], name="qac"):
     critic_learning_rate: Rate = 3e-3
     """The critic's step size or, for least squares, the weight of the newest batch."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

@@ -74,7 +74,7 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
     critic_learning_rate: OptionalRate = None
     """The critics' step size, if it differs from `learning_rate`."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99
@@ -181,10 +181,8 @@ class SAC(pg.RolloutAlgorithm[SACState], name="sac"):
 
     def critic_values(self, state: SACState, obs: Obs, action: jax.Array) -> list[jax.Array]:
         """Each critic's Q(obs, action)."""
-        ensemble, obs = (
-            self.critics.ensemble(self.critic(state.spec)),
-            state.normalizer.observations(obs),
-        )
+        ensemble = self.critics.ensemble(self.critic(state.spec))
+        obs = state.normalizer.observations(obs)
         return list(ensemble(state.params["critics"], obs, action).mean)
 
     @pg.compiled_query

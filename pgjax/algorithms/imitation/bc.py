@@ -48,7 +48,7 @@ class BehaviourCloning(pg.Algorithm[CloningState], name="bc"):
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     batch_size: Size = 64

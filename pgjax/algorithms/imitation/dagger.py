@@ -73,7 +73,7 @@ class DAgger(pg.Algorithm[DAggerState], name="dagger"):
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     normalize_observations: bool = False

@@ -104,7 +104,7 @@ class MaxEntIRL(pg.Algorithm[IRLState], name="maxent-irl"):
     learning_rate: Rate = 0.05
     """The optimiser's step size."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     weight_decay: NonNegative = 1e-3

@@ -63,7 +63,7 @@ class IQL(pg.OfflineAlgorithm[IQLState], name="iql"):
     critic_learning_rate: OptionalRate = None
     """The step size of the critics and of V, if it differs from `learning_rate`."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

@@ -61,7 +61,7 @@ class TD3BC(pg.OfflineAlgorithm[TD3BCState], name="td3-bc"):
     critic_learning_rate: OptionalRate = None
     """The critics' step size, if it differs from `learning_rate`."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

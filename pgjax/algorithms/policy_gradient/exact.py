@@ -53,7 +53,7 @@ class ExactPG(pg.Algorithm[ExactPGState], name="exact-pg"):
     learning_rate: Rate = 0.1
     """α, the step size."""
     optimizer: OptimizerChoice = "sgd"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     entropy_coef: NonNegative = 0.0
     """The weight with which the policy's entropy joins the rewards."""
 

@@ -56,7 +56,7 @@ class Reinforce(pg.EpisodeAlgorithm[ReinforceState], name="reinforce"):
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

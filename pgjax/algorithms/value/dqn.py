@@ -70,7 +70,7 @@ class DQN(pg.RolloutAlgorithm[DQNState], name="dqn"):
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     optimizer: OptimizerChoice = "adam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

@@ -59,7 +59,7 @@ class PQN(pg.RolloutAlgorithm[PQNState], name="pqn"):
     learning_rate: Rate = 1e-3
     """The optimiser's step size."""
     optimizer: OptimizerChoice = "radam"
-    """adam, radam, rmsprop or sgd; a function of the rate; or an optax optimiser."""
+    """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = 10.0
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99

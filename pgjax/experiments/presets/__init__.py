@@ -73,8 +73,7 @@ def provenance(algo: Algorithm, env: Env, steps: int | str | None = None) -> str
     its values, or of the environment's, differ. Anything else is "untuned".
     """
     name = algo.name
-    is_named = name in algorithm_names() and type(algorithm(name)) is type(algo)
-    origin = _table(name, env).get("origin", "untuned") if is_named else "untuned"
+    origin = _table(name, env).get("origin", "untuned") if _is_registered(algo) else "untuned"
     if origin == "untuned":
         return origin
     versions = preset(name, env, steps), preset(name, env)
@@ -91,12 +90,16 @@ def provenance(algo: Algorithm, env: Env, steps: int | str | None = None) -> str
 
 def is_untouched(algo: Algorithm, env: Env, steps: int) -> bool:
     """Whether these are a registered algorithm's defaults, or its preset."""
-    name = algo.name
-    if name not in algorithm_names() or type(plain := algorithm(name)) is not type(algo):
+    if not _is_registered(algo):
         return False
+    name, plain = algo.name, algorithm(algo.name)
     with contextlib.suppress(InputError):  # a preset need not suit every budget
         return not _differing(algo, plain) or not _differing(algo, preset(name, env, steps))
     return False
+
+
+def _is_registered(algo: Algorithm) -> bool:
+    return algo.name in algorithm_names() and type(algorithm(algo.name)) is type(algo)
 
 
 def _differing(one: Algorithm, other: Algorithm) -> set[str]:
