@@ -156,6 +156,12 @@ FAULTS = {
         'dict.fromkeys(("actor", "critic"), target - self.value(state, step.obs))',
         '{"critic": (error := target - self.value(state, step.obs)), "actor": -error}',
     ),
+    "self-play": Fault(
+        "The opponent plays uniformly",
+        pg.SelfPlay.collect,
+        "self.mirror(env, rival)",
+        "self.mirror(env, rival.replace(params=jax.tree.map(jnp.zeros_like, rival.params)))",
+    ),
     "short-corridor": Fault(
         "Returns are discounted by 0.5", pg.ops.discounted_returns, "0.0, gamma)", "0.0, 0.5)"
     ),

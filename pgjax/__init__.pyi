@@ -38,6 +38,7 @@ from .algorithms.imitation.maxent import MaxEntIRL as MaxEntIRL
 from .algorithms.imitation.maxent import soft_visits as soft_visits
 from .algorithms.offline.iql import IQL as IQL
 from .algorithms.offline.td3_bc import TD3BC as TD3BC
+from .algorithms.planning.alphazero import AlphaZero as AlphaZero
 from .algorithms.planning.dyna import DynaQ as DynaQ
 from .algorithms.planning.dyna import DynaQPlus as DynaQPlus
 from .algorithms.planning.learned_mcts import LearnedMCTS as LearnedMCTS
@@ -77,6 +78,7 @@ from .algorithms.value.pqn import RecurrentPQN as RecurrentPQN
 from .algorithms.wrappers.base import WrappedState as WrappedState
 from .algorithms.wrappers.base import Wrapper as Wrapper
 from .algorithms.wrappers.per_episode import PerEpisode as PerEpisode
+from .algorithms.wrappers.self_play import SelfPlay as SelfPlay
 from .analysis import statistics as statistics
 from .analysis.gradients import GradientDiagnostics as GradientDiagnostics
 from .analysis.gradients import gradient_diagnostics as gradient_diagnostics
@@ -100,7 +102,21 @@ from .core.spaces import MultiDiscrete as MultiDiscrete
 from .core.spec import Spec as Spec
 from .core.state import TrainState as TrainState
 from .core.transition import Transition as Transition
+from .envs.discretized import Discretized as Discretized
 from .envs.finite import FiniteMDP as FiniteMDP
+from .envs.games.matrix import MatrixGame as MatrixGame
+from .envs.games.opponents import LiveAgent as LiveAgent
+from .envs.games.opponents import Opponent as Opponent
+from .envs.games.opponents import PerfectPlay as PerfectPlay
+from .envs.games.opponents import RandomPlay as RandomPlay
+from .envs.games.opponents import Scripted as Scripted
+from .envs.games.opponents import Trained as Trained
+from .envs.games.opponents import TreeSearch as TreeSearch
+from .envs.games.pgx import PgxGame as PgxGame
+from .envs.games.rules import Board as Board
+from .envs.games.rules import Game as Game
+from .envs.games.rules import Move as Move
+from .envs.games.versus import Versus as Versus
 from .envs.gridworld import gridworld as gridworld
 from .envs.make import environment_names as environment_names
 from .envs.make import make as make
@@ -152,6 +168,8 @@ from .ops.distributions import Deterministic as Deterministic
 from .ops.distributions import EpsilonGreedy as EpsilonGreedy
 from .ops.distributions import Gaussian as Gaussian
 from .ops.distributions import SquashedGaussian as SquashedGaussian
+from .ops.guided import GumbelSearch as GumbelSearch
+from .ops.guided import PUCTSearch as PUCTSearch
 from .reporting.export import export as export
 from .reporting.report import report as report
 from .reporting.watch import watch as watch
@@ -161,6 +179,8 @@ from .storage.agents import save_agent as save_agent
 from .storage.experts import Expert as Expert
 from .storage.experts import record as record
 from .training.evaluate import evaluate as evaluate
+from .training.ratings import Ratings as Ratings
+from .training.ratings import round_robin as round_robin
 from .training.train import train as train
 from .tuning.space import default_space as default_space
 from .tuning.tune import Tuned as Tuned

@@ -33,6 +33,7 @@ from pgjax.networks.heads import Deviation
 from pgjax.networks.linear import InitialWeights
 from pgjax.networks.network import Memory, OptionalTorso, Torso
 from pgjax.networks.value_heads import Head
+from pgjax.ops.guided import SearchChoice
 from pgjax.ops.losses import PolicyLoss, ValueLoss
 from pgjax.ops.optimizers import OptimizerChoice
 from pgjax.ops.traces import TraceKind
@@ -78,6 +79,7 @@ __all__ = [
     "Probability",
     "Rate",
     "Scalar",
+    "SearchChoice",
     "Size",
     "Torso",
     "TraceKind",

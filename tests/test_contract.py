@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.experimental.key_reuse._core import check_key_reuse_jaxpr
 from speed import QUICK_TO_COMPILE
-from toys import Walk, arrays, assert_identical, light, suits, taught
+from toys import Nim, Walk, arrays, assert_identical, light, suits, taught
 
 import pgjax as pg
 from pgjax._cpu.digests import digest
@@ -48,6 +48,8 @@ def pairings(name):
     """The algorithm, with a teacher if it has a field for one, and each environment it suits."""
     pairs = [(taught(light(pg.algorithm(name)), env), env) for env in environments()]
     pairs = [pair for pair in pairs if suits(*pair)]
+    if not pairs and suits(pg.algorithm(name), game := pg.make(Nim())):
+        pairs = [(pg.algorithm(name), game)]
     assert pairs, f"no test environment suits {name}"
     return pairs
 
@@ -169,6 +171,7 @@ OTHER = {
     "method": ("bfgs", "conjugate"),
     "objective": ("average_reward",),
     "reward": ("negative",),
+    "search": ("puct",),
     "std": ("state",),
     "td_lambda": (0.3,),
     "traces": ("replacing",),

@@ -103,6 +103,28 @@ class Walk(Toy):
         return spaces.Discrete(5)
 
 
+class Nim(pg.Game):
+    """Players take one to three stones, and whoever takes the last one wins."""
+
+    perfect_information = True
+    stones: int = 10
+
+    @property
+    def spec(self):
+        seen = {"left": pg.Discrete(self.stones + 1), "action_mask": pg.Box((3,), dtype=bool)}
+        return pg.Spec(pg.Dict(seen), pg.Discrete(3), self.stones)
+
+    def begin(self, key):
+        return jnp.int32(self.stones)
+
+    def observe(self, position):
+        return {"left": position, "action_mask": jnp.arange(3) < position}
+
+    def move(self, key, position, action):
+        left = position - action - 1
+        return pg.Move(left, left == 0, left == 0)
+
+
 def arrays(tree):
     """A pytree's leaves as NumPy arrays, random keys included."""
 

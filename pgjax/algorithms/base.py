@@ -43,6 +43,8 @@ class Algorithm[State: TrainState](Config):
     """The kinds of observation that it takes. The entries of a `Dict` must be among them too."""
     action_spaces: ClassVar[tuple[type, ...]] = (Discrete, MultiDiscrete, Box)
     """The kinds of action that it takes."""
+    plays_both_sides: ClassVar[bool] = False
+    """Whether it trains on a game by self-play, so that the opponent serves only for scores."""
     presets: ClassVar[str | None] = None
 
     def __init_subclass__(cls, name: str | None = None, presets: str | None = None) -> None:

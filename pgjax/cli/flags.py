@@ -1,5 +1,7 @@
 """Flags that name the fields of an algorithm or an environment."""
 
+import argparse
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from pgjax.core import fields
 from pgjax.core.errors import InputError, quoted
 from pgjax.core.fields import Field
+from pgjax.envs.make import untried
 
 Finder = Callable[[str], Field]
 
@@ -46,3 +49,19 @@ def field_values(flags: Sequence[str], find: Finder = _UNTYPED) -> dict[str, lis
     """Each field's values, read by the type that `find` gives it."""
     words = field_words(flags, find)
     return {path: list(map(find(path).read, given)) for path, given in words.items()}
+
+
+def environment_changes(options: argparse.Namespace) -> dict[str, Any]:
+    """The values of `--env.NAME`, for a command that takes no other field."""
+    plain, changes = None, {}
+    if options.flags:
+        with contextlib.suppress(InputError):  # it may need the options
+            plain = untried(options.env)
+    find = functools.partial(fields.find_in, None, plain)
+    for flag, values in field_values(options.flags, find).items():
+        if not flag.startswith(fields.ENV) or len(values) > 1:
+            raise InputError(
+                f"unexpected --{flag}; {options.command} takes --env.NAME with one value"
+            )
+        changes[flag.removeprefix(fields.ENV)] = values[0]
+    return changes

@@ -56,7 +56,7 @@ def _everything() -> None:
         rows.append((name, *kinds, ", ".join(presets.tables(name))))
     print_table("Algorithms", ("name", "observations", "actions", "presets"), rows)
     print_table("Environments", ("id",), [(name,) for name in environment_names()])
-    print("Also: Gymnasium's ids, such as Hopper-v4 or ALE/Pong-v5, jumanji:ID and xminigrid:ID.")
+    print("Also: Gymnasium's ids, such as Hopper-v4, and jumanji:ID, xminigrid:ID and pgx:ID.")
     print("`pgjax list NAME` shows an algorithm's fields or an environment's parameters.")
 
 

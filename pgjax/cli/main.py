@@ -40,6 +40,11 @@ The best setting is taken unless flags choose one by its grid values:
 
   pgjax watch runs/lr --learning-rate 3e-4 --seed 2"""
 
+_RATE_HELP = """\
+A player is random, perfect, search:N, a saved agent's file or a folder of results. The first has 0:
+
+  pgjax rate pgx:connect_four random search:100 search:1000 runs/four"""
+
 
 class _Once(argparse.Action):
     """Stores an option's value. argparse's own action lets a second one replace the first."""
@@ -201,6 +206,12 @@ def _parser() -> argparse.ArgumentParser:
     watch.add_argument("--greedy", action="store_true", help="take the policy's mode")
     watch.add_argument("--out", metavar="FILE", help="default: FOLDER/agent.gif")
 
+    rate = command("rate", "play a round robin of a game, and rate the players", _RATE_HELP)
+    rate.add_argument("env")
+    rate.add_argument("players", nargs="+", metavar="player")
+    rate.add_argument("--games", metavar="N", help="games for each pair (100)")
+    rate.add_argument("--opening", metavar="N", help="random moves that begin a game (2)")
+
     reproduce = command("reproduce", "rerun a published experiment and check its claims")
     reproduce.add_argument(
         "names", nargs="*", metavar="NAME", help="or all; without one, list them"
@@ -239,7 +250,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options, flags = parser.parse_known_args(argv)
     except BrokenPipeError:  # while it printed its help
         return 141
-    if flags and options.command not in ("train", "tune", "watch", "export", "check"):
+    if flags and options.command not in ("train", "tune", "watch", "export", "check", "rate"):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     options.flags = flags
     if argv is None:

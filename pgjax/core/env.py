@@ -70,6 +70,10 @@ class Env(Config):
         """Begin an episode: return its first observation and the environment's state."""
         raise NotImplementedError
 
+    def reset_all(self, keys: Key) -> tuple[Obs, Tree]:
+        """Begin an episode for each of `keys [N]`. Games override this to share out the sides."""
+        return jax.vmap(self.reset)(keys)
+
     def step(self, key: Key, state: Tree, action: jax.Array) -> Step:
         """Take the action, which pgjax keeps legal, and reset if the episode ends."""
         raise NotImplementedError
@@ -80,6 +84,10 @@ class Env(Config):
 
     def for_one_episode(self) -> Self:
         """The environment for a caller who ignores all after the first ending. It may save work."""
+        return self
+
+    def for_planning(self) -> "Env":
+        """What a search steps through: for a game, the moves of both players."""
         return self
 
     def scene(self, state: Tree) -> Tree:

@@ -14,12 +14,15 @@ from pgjax.core.env import Env, as_env
 from pgjax.core.errors import InputError, match, quoted
 from pgjax.core.text import constructible
 from pgjax.envs.finite import FiniteMDP
+from pgjax.envs.games.rules import Game
+from pgjax.envs.games.versus import Versus
 from pgjax.envs.playground import TASKS, Playground
 from pgjax.envs.registry import CRAFTAX_IDS, GYMNAX_IDS, build, problem_names, require_free
 from pgjax.envs.trial.probe import Probe
 from pgjax.envs.trial.run import try_briefly
 
-_SUITES = ("craftax", "jumanji", "xminigrid")
+_SUITES = {name: f"suites.{name}" for name in ("craftax", "jumanji", "xminigrid")}
+_SUITES["pgx"] = "games.pgx"
 
 FiniteProblem = Literal[
     "access-control",
@@ -64,7 +67,8 @@ def make(env: object, params: object = None, **changes: object) -> Env: ...
 def make(env: object, params: object = None, **changes: object) -> Env:
     """Build an environment from an id, a Gymnasium class or factory, a gymnax object or an `Env`.
 
-    Keywords change parameters (`gravity=5.0`) and constructor arguments (`size=10`).
+    Keywords change parameters (`gravity=5.0`) and constructor arguments (`size=10`). A `Game`, or
+    an id such as `pgx:tic_tac_toe`, takes an `opponent`.
     `params` replaces a gymnax environment's default parameters. An environment of your own is
     first tried against its spaces and its time limit, and refused if it breaks them.
 
@@ -81,7 +85,7 @@ def untried(env: Any, params: object = None, /, **changes: object) -> Env:
     """What `make` returns, before its trial."""
     if isinstance(env, tuple) and len(env) == 2:  # what gymnax.make returns
         env, params = env[0], env[1] if params is None else params
-    env = as_env(env)
+    env = Versus(env) if isinstance(env, Game) else as_env(env)
     if isinstance(env, Env):
         if params is not None and not _is_gymnax(env) and "params" not in env.parameters():
             raise InputError(f"params is for gymnax; give {env.name} its options as keywords")
@@ -106,7 +110,7 @@ def _builder(source: Any) -> Callable[..., Env] | None:
         return lambda task, /, **changes: Playground(task).with_params(**changes)
     suite = "craftax" if source in CRAFTAX_IDS else source.strip().partition(":")[0].lower()
     if suite in _SUITES and source.strip().lower() != suite:
-        return _adapter(f"suites.{suite}").adapt
+        return _adapter(_SUITES[suite]).adapt
     if source in environment_names():
         return None
     return functools.partial(_adapter("simulators.adapter").from_id, environment_names())
@@ -115,7 +119,7 @@ def _builder(source: Any) -> Callable[..., Env] | None:
 def _builds_simulators(source: Any) -> bool:
     """True for a class or a function, and false for a gymnax object. All else is refused."""
     kind = source if isinstance(source, type) else type(source)
-    if issubclass(kind, Env) or (kind is source and hasattr(kind, "default_params")):
+    if issubclass(kind, Env | Game) or (kind is source and hasattr(kind, "default_params")):
         raise InputError(f"{kind.__name__} is a class; give make an object: {kind.__name__}()")
     if kind is not source and hasattr(kind, "unwrapped"):
         raise InputError(

@@ -10,6 +10,11 @@ from .control import solve as solve
 from .control import value_iteration as value_iteration
 from .distributions import ReturnDistribution as ReturnDistribution
 from .distributions import return_distribution as return_distribution
+from .games import Equilibrium as Equilibrium
+from .games import GameSolution as GameSolution
+from .games import equilibrium as equilibrium
+from .games import exploitability as exploitability
+from .games import minimax as minimax
 from .gradients import OBJECTIVES as OBJECTIVES
 from .gradients import Analysis as Analysis
 from .gradients import analyze as analyze

@@ -43,6 +43,10 @@ from .replay import check_buffer as check_buffer
 from .resets import check_resets as check_resets
 from .resets import reset_periodically as reset_periodically
 from .rollout import Running as Running
+from .search import check_simulator as check_simulator
+from .search import root_of as root_of
+from .search import tree_search as tree_search
+from .search import turn_sign as turn_sign
 from .time_scales import Learner as Learner
 from .time_scales import TimeScales as TimeScales
 from .time_scales import check_views as check_views

@@ -16,7 +16,7 @@ from pgjax.core.transition import Transition, harmless_successor
 from pgjax.core.trees import Obs, Tree, where_rows
 from pgjax.envs.finite import FiniteMDP
 from pgjax.experience.noise import Driven, Process
-from pgjax.ops.distributions import Distribution
+from pgjax.ops.distributions import Distribution, WithExtras
 
 Actor = Callable[[Running], tuple[Distribution, Tree]]
 """Gives the distribution in each running environment, and the next memory."""
@@ -24,7 +24,7 @@ Actor = Callable[[Running], tuple[Distribution, Tree]]
 
 def begin(env: Env, keys: Key, memory: Tree = None) -> Running:
     """Start an episode for each of `keys [N]`."""
-    obs, env_state = jax.vmap(env.reset)(keys)
+    obs, env_state = env.reset_all(keys)
     zeros = jnp.zeros(len(keys), jnp.float32)
     return Running(_narrowed(obs, env.spec), env_state, zeros, zeros.astype(jnp.int32), memory)
 
@@ -49,7 +49,7 @@ def act_once(
         log_prob=policy.log_prob(action),
         time=running.lengths,
         memory=running.memory,
-        extras=dict(step.info),
+        extras=dict(step.info) | (policy.extras if isinstance(policy, WithExtras) else {}),
     )
     score = step.reward if step.score is None else step.score + 0 * step.reward  # keeps a NaN
     returns = running.returns + score

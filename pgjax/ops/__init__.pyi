@@ -6,9 +6,14 @@ from .control import while_loop as while_loop
 from .distributions import Choice as Choice
 from .distributions import Distribution as Distribution
 from .distributions import UniformOr as UniformOr
+from .distributions import WithExtras as WithExtras
 from .distributions import WithMemory as WithMemory
 from .distributions import over_actions as over_actions
 from .distributions import select as select
+from .guided import BARRED as BARRED
+from .guided import GuidedSearch as GuidedSearch
+from .guided import Node as Node
+from .guided import Searched as Searched
 from .losses import PolicySample as PolicySample
 from .losses import clipped_surrogate_loss as clipped_surrogate_loss
 from .losses import clipped_value_loss as clipped_value_loss

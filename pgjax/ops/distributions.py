@@ -282,16 +282,25 @@ class SquashedGaussian(struct.PyTreeNode):
         return -2 * (u + jax.nn.softplus(-2 * u)) + np.log(4 * self.space.centre_and_radius[1])
 
 
-class WithMemory(struct.PyTreeNode):
-    """A recurrent policy's distribution, with the `memory` that goes into the next call."""
-
+class _Wrapping(struct.PyTreeNode):
     distribution: Tree
-    memory: jax.Array
 
     def __getattr__(self, name: str) -> Tree:
         if name.startswith("_") or name == "distribution":
             raise AttributeError(name)
         return getattr(self.distribution, name)
+
+
+class WithMemory(_Wrapping):
+    """A recurrent policy's distribution, with the `memory` that goes into the next call."""
+
+    memory: jax.Array
+
+
+class WithExtras(_Wrapping):
+    """A distribution with named arrays `[N, ...]`, which a collector adds to `batch.extras`."""
+
+    extras: dict[str, Tree]
 
 
 class Deterministic(struct.PyTreeNode):

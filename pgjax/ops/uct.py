@@ -52,6 +52,7 @@ class _Nodes(NamedTuple):
         later: jax.Array,
         gamma: Scalar,
         trust: Scalar,
+        sign: jax.Array,
     ) -> tuple["_Nodes", jax.Array]:
         """Count a step into node `child`, or −1, which is worth `later`; also return the value."""
         counts, totals, children, child_counts = (snapshot(table, slot) for table in self[2:])
@@ -63,7 +64,7 @@ class _Nodes(NamedTuple):
         ahead = (child_counts * self.values[children]).sum(-1)
         q_values = (totals + gamma * ahead) / jnp.maximum(counts, 1)
         value = (counts * q_values).sum() / counts.sum()
-        best = jnp.where(counts > 0, q_values, -jnp.inf).max()
+        best = sign * jnp.where(counts > 0, sign * q_values, -jnp.inf).max()
         value += (best - value) * counts.sum() / (counts.sum() + trust)
         rows = value, q_values, counts, totals, children, child_counts
         return _Nodes(*(with_row(x, slot, new) for x, new in zip(self, rows, strict=True))), value
@@ -95,6 +96,7 @@ class _Path(NamedTuple):
     slots: jax.Array
     actions: jax.Array
     rewards: jax.Array
+    signs: jax.Array
     length: jax.Array
     inside: jax.Array
     new_tag: jax.Array
@@ -131,6 +133,7 @@ def uct_search(
     gamma: Scalar,
     ucb: Scalar,
     max_backup_visits: Scalar,
+    sign: Callable[[Tree], jax.Array] = lambda state: jnp.float32(1),
 ) -> jax.Array:
     """Q `[A]` at the `root`, by UCT (Kocsis and Szepesvári 2006). Barred actions get −inf.
 
@@ -140,7 +143,8 @@ def uct_search(
     Below the root, actions maximise Q + ucb · (range of returns) · √(ln N / n). Each simulation
     adds one node, and plays on at random until the episode ends or `depth` steps are taken. A node
     is worth its mean Q by visits at first, and in the end its best Q: the best has the weight
-    N / (N + `max_backup_visits`) (after Coulom 2006).
+    N / (N + `max_backup_visits`) (after Coulom 2006). Where `sign(state)` is −1 an adversary
+    chooses, and its best Q is the least.
     """
     key = jax.random.fold_in(key, fingerprint(root, 0)[0])
 
@@ -153,10 +157,10 @@ def uct_search(
                 row(tree.nodes.counts, slot),
                 jax.random.uniform(choice_key, (num_actions,)),
             )
-            spread = jnp.maximum(tree.highest - tree.lowest, 1e-6)
+            spread, mover = jnp.maximum(tree.highest - tree.lowest, 1e-6), sign(state)
             bonus = ucb * spread * jnp.sqrt(jnp.log(counts.sum()) / counts)
             scores = jnp.where(
-                in_tree & (counts > 0), row(tree.nodes.q_values, slot) + bonus, jnp.inf
+                in_tree & (counts > 0), mover * row(tree.nodes.q_values, slot) + bonus, jnp.inf
             )
             # Visits improve a plan, so the root's actions compare fairly only with equal shares.
             scores = jnp.where(path.length == 0, -counts, scores)
@@ -164,14 +168,15 @@ def uct_search(
             action = jnp.argmax(jnp.where(scores == scores.max(), noise, -1)).astype(np.int32)
             state, reward, done, allowed = simulate(step_key, state, action)
             records = map(
-                with_row, path[:3], [path.length] * 3, (slot, action, reward), strict=True
+                with_row, path[:4], [path.length] * 4, (slot, action, reward, mover), strict=True
             )
             new_tag = jnp.where(in_tree, tag, path.new_tag)
             path = _Path(*records, path.length + 1, path.inside + in_tree, new_tag)  # type: ignore
             return state, path, in_tree & (counts.sum() > 0), done | (path.length == depth), allowed
 
         indices, zero = jnp.zeros(depth, np.int32), jnp.int32(0)
-        empty = _Path(indices, indices, indices.astype(np.float32), zero, zero, jnp.uint32(0))
+        floats = indices.astype(np.float32)
+        empty = _Path(indices, indices, floats, floats, zero, zero, jnp.uint32(0))
         first = root, empty, jnp.bool(True), jnp.bool(False), allowed
         return while_loop(lambda carry: ~carry[3], step, first, depth)[1]
 
@@ -180,9 +185,9 @@ def uct_search(
 
         def back_up(done: jax.Array, carry: tuple[_Nodes, jax.Array]) -> tuple[_Nodes, jax.Array]:
             (nodes, later), t = carry, path.inside - 1 - done
-            slot, action, reward = (row(record, t) for record in path[:3])
+            slot, action, reward, mover = (row(record, t) for record in path[:4])
             child = jnp.where(done == 0, -1, row(path.slots, t + 1))
-            return nodes.add(slot, action, reward, child, later, gamma, max_backup_visits)
+            return nodes.add(slot, action, reward, child, later, gamma, max_backup_visits, mover)
 
         def return_from(first: jax.Array | int) -> jax.Array:
             delay = jnp.arange(depth) - first

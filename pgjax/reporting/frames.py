@@ -12,6 +12,7 @@ from pgjax.analysis.plots import COLOURS
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.trees import Tree
+from pgjax.envs.games.versus import Versus
 
 Painter = Callable[[np.ndarray], Image.Image]
 """Takes an observation or, on a grid, the index of the agent's cell."""
@@ -135,6 +136,8 @@ _CLASSIC = {
 def painter_for(env: Env) -> tuple[Painter, int]:
     """The function that draws this environment, and the milliseconds that a frame lasts."""
     inner: Any = getattr(env, "env", None)
+    if isinstance(env, Versus):
+        return _bars, 700
     if env.name in _CLASSIC:
         return _CLASSIC[env.name], 20 if env.name == "CartPole-v1" else 50
     if layout := getattr(env, "layout", None):

@@ -77,7 +77,8 @@ def watch(
         if pictures := env.pictures(episode, actions[:length]):
             views, paint = pictures, enlarged
 
-    def frame(t: int, view: np.ndarray) -> Image.Image:
+    def frame(index: int, view: np.ndarray) -> Image.Image:
+        t = index * length // max(length, len(views) - 1)  # a game has two frames to a step
         image = ImageOps.expand(paint(view), (0, _CAPTION_HEIGHT, 0, 0), "white")
         caption = f"step {t}   return {returns[t - 1] if t else 0:.4g}"
         ImageDraw.Draw(image).text((6, 4), caption, "black", font_size=14)

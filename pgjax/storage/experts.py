@@ -21,9 +21,11 @@ from pgjax.core.spec import Spec
 from pgjax.core.state import TrainState
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Obs, Tree
+from pgjax.envs.games.rules import Game
+from pgjax.envs.games.versus import Versus
 from pgjax.experience.collectors import play_agent
 from pgjax.experience.demonstrations import Demonstrations
-from pgjax.storage import agents, format_1
+from pgjax.storage import agents, format_1, replay
 from pgjax.storage.states import state_to_arrays
 
 if TYPE_CHECKING:
@@ -51,27 +53,45 @@ class Expert(Config):
         env = as_env(env)
         return cls(algo, env, {name: x[None] for name, x in state_to_arrays(state).items()})
 
+    @classmethod
+    def read(cls, path: str | os.PathLike) -> Self:
+        """The expert in a file that `save_agent` wrote."""
+        return cls.of(*agents.read_agent(os.fspath(path)))
+
+    @classmethod
+    def for_game(cls, algo: Algorithm, state: TrainState, game: Game) -> Self:
+        """The agent as a player, without its replay, its games in progress and its own opponent."""
+        whole, unused = cls.of(algo, state, Versus(game)), replay.buffers(state)
+        arrays = {
+            name: x
+            for name, x in whole.arrays.items()
+            if "/running/" not in name and not name.startswith(unused)
+        }
+        return whole.replace(arrays=arrays)
+
     def __call__(self, obs: Obs) -> jax.Array:
         if self.algo.remembers:
             raise InputError(f"{self.algo.name} has a memory, so ask it with act(obs, memory)")
-        return self.algo.policy(self._state(), obs).mode()
+        return self.algo.policy(self.state, obs).mode()
 
     def initial_memory(self, count: int) -> Tree:
         """The memory with which `count` episodes begin, if the agent has one."""
-        return self.algo.initial_memory(self._state(), count) if self.algo.remembers else None
+        return self.algo.initial_memory(self.state, count) if self.algo.remembers else None
 
     def act(self, obs: Obs, memory: Tree) -> tuple[jax.Array, Tree]:
         """The actions at `obs [N, ...]`, and the next memory."""
-        policy, memory = self.algo.act(self._state(), obs, memory)
+        policy, memory = self.algo.act(self.state, obs, memory)
         return policy.mode(), memory
 
-    def _state(self) -> TrainState:
+    @property
+    def state(self) -> TrainState:
+        """The train state."""
         return agents.state_in({k: x[0] for k, x in self.arrays.items()}, self.algo, self.env)
 
 
 def _check(name: str, value: object) -> object:
     if isinstance(value, str | os.PathLike):
-        return Expert.of(*agents.read_agent(os.fspath(value)))
+        return Expert.read(value)
     if isinstance(value, nn.Module):
         raise InputError(f"{name} is a network without weights; give a function or an agent")
     return checks.optional(checks.function)(name, value)

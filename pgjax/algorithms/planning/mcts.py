@@ -20,7 +20,7 @@ class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
 
     A decision takes the best Q after `simulations` simulations of at most `depth` steps. They
     share the root's actions equally, and below it choose by Q + ucb · (range of returns) ·
-    √(ln N / n).
+    √(ln N / n). In a game it searches the moves of both players, and the other one minimises.
 
     A search starts from the environment's state. `policy` and `value` therefore need a
     `FiniteMDP` whose observation is its state; elsewhere use `plan(state, env_state, key)`.
@@ -47,37 +47,23 @@ class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
 
     def check_env(self, env: pg.Env) -> None:
         super().check_env(env)
-        if env.state_holds_noise:
-            raise pg.InputError(
-                f"the state of {env.name} holds its random numbers, so {self.name} would see the "
-                "future; use mcts-learned, or a pg.Env that draws from step's key"
-            )
-        if self.simulations < env.spec.num_actions:
+        experience.check_simulator(self.name, env)
+        if self.simulations < env.spec.num_actions and not isinstance(env, pg.Versus):
             raise pg.InputError(
                 f"simulations={self.simulations} cannot try all {env.spec.num_actions} actions"
             )
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> MCTSState:
         jax.eval_shape(env.reset, key)  # a Spec alone cannot be simulated
-        return MCTSState.extend(state, model=env)
+        return MCTSState.extend(state, model=env.for_planning())
 
     @jax.jit
     def plan(self, state: MCTSState, root: Tree, key: Key, obs: Obs = None) -> jax.Array:
         """Q `[A]` by a search from the simulator's state `root`. A mask needs its `obs` too."""
-        spec = state.spec
-        if spec.has_mask and obs is None:
+        if state.spec.has_mask and obs is None:
             raise pg.InputError("plan needs obs, for the mask at the root")
-
-        def allowed(obs: Obs) -> jax.Array | None:
-            return spec.allowed(obs) if spec.has_mask else None
-
-        def simulate(key: Key, env_state: Tree, number: jax.Array) -> Tree:
-            step = state.model.step(key, env_state, spec.choices.member(number))
-            return step.state, step.reward, step.terminated | step.truncated, allowed(step.obs)
-
-        sizes = spec.num_actions, self.simulations, self.depth
-        rules = self.gamma, self.ucb, self.max_backup_visits
-        return ops.uct_search(simulate, root, allowed(obs), key, *sizes, *rules)
+        rules = self.simulations, self.depth, self.gamma, self.ucb, self.max_backup_visits
+        return experience.tree_search(state.model, root, obs, key, *rules)
 
     @pg.compiled_query
     def q_values(self, state: MCTSState, obs: Obs) -> jax.Array:

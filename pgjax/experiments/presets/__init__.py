@@ -125,7 +125,8 @@ def _original(name: str) -> Env:
 def _table(name: str, env: Env) -> dict[str, Any]:
     """The stored preset. An environment that only shares a built-in's name has none."""
     if env.family or env.on_host:
-        return _read(_owner(name)).get(env.family or "", {})
+        stored, is_pgx = _read(_owner(name)), env.name.startswith("pgx:")
+        return stored.get(env.name if is_pgx and env.name in stored else env.family or "", {})
     table = _read(_owner(name)).get(env.name)
     if table is None or not _is_ours(env):
         return {}

@@ -1,0 +1,1 @@
+"""Two-player games: their rules, opponents, and the environments made of both."""
