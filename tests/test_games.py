@@ -271,8 +271,9 @@ def test_a_round_robin_shares_out_sides_and_openings():
 def test_a_stored_agent_is_an_opponent_that_results_keep(tmp_path, capsys):
     env, algo = pg.make("pgx:tic_tac_toe"), pg.AlphaZero(network=pg.MLP((8,)), simulations=64)
     pg.save_agent(path := tmp_path / "agent.npz", algo, algo.init(KEY, env), env)
+    out = tmp_path / "runs"
     task = ["train", "dqn", "pgx:tic_tac_toe", "--steps", "200", "--seeds", "1", "--episodes", "64"]
-    assert not main([*task, "--env.opponent", str(path), "--out", str(out := tmp_path / "runs")])
+    assert not main([*task, "--env.opponent", str(path), "--out", str(out)])
     assert not main(["rate", "pgx:tic_tac_toe", "random", str(path), str(out), "--games", "20"])
     assert "elo_low" in capsys.readouterr().out
     path.unlink()

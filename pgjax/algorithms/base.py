@@ -8,7 +8,7 @@ import numpy as np
 
 from pgjax._cpu.keys import run_key
 from pgjax.algorithms import registry
-from pgjax.core import edits, methods, schedules, transition
+from pgjax.core import edits, methods, schedules, tails, transition
 from pgjax.core.checks import Fraction, Size
 from pgjax.core.config import Config
 from pgjax.core.counter import Counter
@@ -317,6 +317,7 @@ def _init[State: TrainState](algo: Algorithm[State], key: Key, env: Env) -> Stat
     return state
 
 
+@tails.sparing
 @jax.jit
 def _step[State: TrainState](
     algo: Algorithm[State], state: State, env: Env

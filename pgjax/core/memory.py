@@ -42,8 +42,15 @@ def free_bytes(device: Any = None) -> int:
     device = device or default_devices()[0]
     if device is HOST or device.platform == "cpu":
         return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
-    stats = device.memory_stats()
-    return stats["bytes_limit"] - stats["bytes_in_use"]
+    stats = device.memory_stats() or {}
+    if "bytes_limit" not in stats:  # a chunk that proves too wide is tried again narrower
+        return free_bytes(HOST)
+    return stats["bytes_limit"] - stats.get("bytes_in_use", 0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether XLA could not allocate what a program or its compilation needs."""
+    return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
 
 
 def _room_in_cgroups() -> Iterator[int]:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.core import spaces
+from pgjax.core import spaces, tails
 from pgjax.core.env import Env, strong
 from pgjax.core.errors import InputError
 from pgjax.core.spec import Spec
@@ -56,6 +56,7 @@ def compiled_collect[Method: Callable[..., object]](collect: Method) -> Method:
     `update` then knows that the batch has been counted.
     """
 
+    @tails.sparing
     @jax.jit
     def compiled(self: Any, state: TrainState, env: Env) -> tuple[dict[str, Tree], Tree]:
         self.check_env(env)
@@ -85,6 +86,7 @@ def compiled_update[Method: Callable[..., object]](update: Method) -> Method:
     has not counted is added to `state.steps`.
     """
 
+    @tails.sparing
     @jax.jit
     def compiled(self: Any, state: TrainState, batch: Tree) -> tuple[TrainState, Metrics]:
         batch = self.check_batch(state, batch)
@@ -129,6 +131,6 @@ def compiled_query[Method: Callable[..., object]](query: Method) -> Method:
         if _is_updating(self):
             return conformed(self, state, obs, *more, **named)
         check_members("obs", obs, state.spec.observation)
-        return compiled(self, state, obs, *more, **named)
+        return compiled(self, tails.as_it_stands(state), obs, *more, **named)
 
     return cast(Method, checked)

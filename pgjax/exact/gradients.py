@@ -30,6 +30,7 @@ from scipy.sparse import csgraph
 from pgjax.core import checks
 from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError, lookup
+from pgjax.core.precision import in_full_precision
 from pgjax.envs import tables
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.tables import Array
@@ -69,11 +70,13 @@ class Analysis(NamedTuple):
     probs_at: Callable[[jax.Array], jax.Array]
     unravel: Callable[[jax.Array], Any]
 
+    @in_full_precision
     def gradient(self, q_values: Array) -> jax.Array:
         """Σ d π ψ Q."""
         pull = jax.vjp(self.probs_at, self.weights)[1]
         return pull(jnp.asarray(self.occupancy[:, None] * q_values, self.probs.dtype))[0]
 
+    @in_full_precision
     def weighted_scores(self) -> jax.Array:
         """√(d π) ψ, as `[S·A, D]`."""
         tables.require_table("the table of scores", self.probs.size, self.weights.size)
@@ -99,6 +102,7 @@ def _factors(matrix: jax.Array, damping: jax.Array, scale: jax.Array) -> tuple[j
 
 
 @jax.custom_jvp
+@in_full_precision
 def _regression(
     matrix: jax.Array, targets: jax.Array, damping: jax.Array, scale: jax.Array
 ) -> jax.Array:
@@ -108,6 +112,7 @@ def _regression(
 
 
 @_regression.defjvp
+@in_full_precision
 def _regression_jvp(
     primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
 ) -> tuple[jax.Array, jax.Array]:
@@ -125,6 +130,7 @@ def _positive(probs: jax.Array) -> jax.Array:
     return jnp.where(probs > 0, probs, 1)
 
 
+@in_full_precision
 def analyze(
     mdp: FiniteMDP,
     policy: Policy,
@@ -197,6 +203,7 @@ def policy_gradient(
     return found.unravel(found.gradient(tables.numbers("q_values", q_values, found.probs.shape)))
 
 
+@in_full_precision
 def fisher_matrix(
     mdp: FiniteMDP,
     policy: Policy,

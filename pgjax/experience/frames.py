@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from pgjax.core import tails
 from pgjax.core.spaces import Box
 from pgjax.experience.packing import Column
 
@@ -14,14 +15,16 @@ from pgjax.experience.packing import Column
 _SPARE = 0.05
 
 
-class Frames(struct.PyTreeNode):
+class Frames(tails.Ring):
     """A ring of frames. A stack of `depth` frames is stored as their places.
 
     Frames are shared only where they are equal, so a stack always reads back as it was given.
     """
 
+    ring_fields = "ring", "head"
+
     column: Column = struct.field(pytree_node=False)
-    ring: jax.Array
+    ring: tails.Table
     """`[places, width]`."""
     head: jax.Array
     """The next place to write."""
@@ -52,7 +55,7 @@ class Frames(struct.PyTreeNode):
         first, second = frames[:, :depth], frames[:, depth:]
 
         is_recent = (self._age(self.latest) <= depth * self.most_written).all(-1)
-        goes_on = (is_recent & (self.ring[self.latest] == first).all((1, 2)))[:, None]
+        goes_on = (is_recent & (tails.read(self.ring, self.latest) == first).all((1, 2)))[:, None]
         is_shifted = (first[:, 1:] == second[:, :-1]).all((1, 2))[:, None]
         always = jnp.ones((envs, 1), bool)
         # An episode usually starts with one frame repeated.
@@ -70,7 +73,7 @@ class Frames(struct.PyTreeNode):
         places, before, after = jax.lax.optimization_barrier(
             (jnp.where(is_new, places, size), before, after)
         )
-        ring = self.ring.at[places].set(frames, mode="drop")
+        ring = tails.written(self.ring, places, frames, mode="drop")
         latest = jnp.where(valid[:, None], after, self.latest)
         later = self.replace(ring=ring, head=(self.head + counted[-1]) % size, latest=latest)
         return later, before, after
@@ -82,7 +85,7 @@ class Frames(struct.PyTreeNode):
 
     def stacks(self, places: jax.Array) -> jax.Array:
         """`[..., depth] -> [..., *frame, depth]`."""
-        frames = self.column.unpack(self.ring.at[places].get(mode="promise_in_bounds"))
+        frames = self.column.unpack(tails.read(self.ring, places))
         return jnp.moveaxis(frames, places.ndim - 1, -1)
 
     def _age(self, places: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.memory import tree_bytes
+from pgjax.core.sharding import shared_out
 from pgjax.core.state import Metrics, TrainState
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Tree, flattened
@@ -63,7 +64,7 @@ def scan_minibatches[State: TrainState](
         return jax.tree.map(lambda x: x.at[places].get(mode="promise_in_bounds"), rows)
 
     def one(state: State, inputs: Tree) -> tuple[State, Metrics]:
-        minibatch = inputs[0] if at_once else taken(inputs[0])
+        minibatch = shared_out(inputs[0] if at_once else taken(inputs[0]))
         return step(state, _swapped(minibatch) if whole_envs else minibatch, inputs[1])
 
     inputs = taken(order) if at_once else order, keys

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from pgjax.core import tails
 from pgjax.core.counter import Counter
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
@@ -45,7 +46,7 @@ class Drawn(NamedTuple):
     """The steps that each one spans."""
 
 
-class Replay(struct.PyTreeNode):
+class Replay(tails.Ring):
     """The latest rows, each of which may be any pytree.
 
     >>> replay = pg.experience.Replay.empty({"x": 0.0, "flags": np.zeros(3, bool)}, capacity=2)
@@ -54,8 +55,10 @@ class Replay(struct.PyTreeNode):
     [1.0, 2.0]
     """
 
+    ring_fields = "arrays", "position"
+
     layout: Layout = struct.field(pytree_node=False)
-    arrays: tuple[jax.Array, ...]
+    arrays: tuple[tails.Table, ...]
     position: jax.Array
     size: jax.Array
     """The number of rows held."""
@@ -138,7 +141,7 @@ class Replay(struct.PyTreeNode):
             how = {"mode": "drop"}
         pairs = zip(self.arrays, packed, strict=True)
         return self.replace(
-            arrays=tuple(x.at[places].set(new, **how) if x.size else x for x, new in pairs),
+            arrays=tuple(tails.written(x, places, new, **how) for x, new in pairs),
             position=(self.position + added) % capacity,
             size=jnp.minimum(self.size + added, capacity),
             priorities=self.priorities and self.priorities.with_new_rows(places),
@@ -243,7 +246,7 @@ class Replay(struct.PyTreeNode):
         return rows.replace(obs=stacks(rows.obs), next_obs=stacks(rows.next_obs))
 
     def _packed(self, places: jax.Array) -> Tree:
-        rows = (x.at[places].get(mode="promise_in_bounds") for x in self.arrays)
+        rows = (tails.read(x, places) for x in self.arrays)
         return self.layout.split(tuple(rows))
 
     def _rewards(self, steps: Transition) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from pgjax._cpu.kernels import call_fused
 from pgjax.core.env import Env, Step
 from pgjax.core.keys import Key
+from pgjax.core.sharding import shared_out
 from pgjax.core.spaces import Box, map_leaves, named_leaves
 from pgjax.core.spec import Spec
 from pgjax.core.state import Finished
@@ -33,6 +34,7 @@ def act_once(
     env: Env, actor: Actor, running: Running, action_key: Key, env_keys: Key, greedy: bool = False
 ) -> tuple[Running, Transition, jax.Array]:
     """One step in each environment. Also returns each episode's return up to and with it."""
+    running, env_keys = shared_out((running, env_keys))
     policy, memory = actor(running)
     action = policy.mode() if greedy else policy.sample(action_key)
     legal = env.spec.box.clip(action) if isinstance(env.spec.action, Box) else action

@@ -9,6 +9,7 @@ import numpy as np
 
 from pgjax.core.errors import RunError, last_line, simulators_failure
 from pgjax.core.files import Arrays
+from pgjax.core.memory import is_out_of_memory
 from pgjax.experiments import continuing, jobs
 from pgjax.experiments.continuing import Origin
 from pgjax.experiments.jobs import Job, Workers
@@ -92,6 +93,7 @@ class Driver:
         self._waiting: deque[Job] = deque()
         self._origins: dict[Run, Origin] = {}
         self._failures: dict[Run, RunError] = {}
+        self._widest: dict[Group, int] = {}
         self._finished_steps = self._finished_runs = 0
 
     def run(self, work: Work, show: Show) -> None:
@@ -142,6 +144,8 @@ class Driver:
             if job.continues == job.group.steps:  # the same runs, under another name
                 self._keep(job, job.saved)
                 job.saved = None
+            elif job.width > self._widest.get(job.group, job.width):
+                self._waiting.extendleft(job.split(self._widest[job.group]))
             else:
                 self._submit(job)
 
@@ -158,13 +162,22 @@ class Driver:
             arrays = future.result()
         except RunError as error:
             return self._fail(job, error)
-        job.saved = None if self._keep(job, arrays) else arrays
-        return None if job.saved is None else self._submit(job)
+        job.saved = None if arrays is None or self._is_finished(job, arrays) else arrays
+        if job.saved is not None:  # it trains on while its checkpoint is written
+            self._submit(job)
+        return self._keep(job, arrays)
+
+    def _is_finished(self, job: Job, arrays: Arrays) -> bool:
+        return arrays["log"].shape[1] == len(self._plan.logging.marks(job.group.steps))
 
     def _fail(self, job: Job, error: RunError) -> None:
-        """Try a chunk's runs one by one, or record the one that raised."""
-        if len(job.runs) > 1:
-            self._waiting.extendleft(job.singles())
+        """Try a chunk's runs in halves if memory ran out, or else one by one; or record the one."""
+        if is_out_of_memory(error) and job.width > 1:
+            half = min(-(-job.width // 2), self._widest.get(job.group, job.width))
+            self._widest[job.group] = half
+            self._waiting.extendleft(job.split(half))
+        elif len(job.runs) > 1:
+            self._waiting.extendleft(job.split(1))
         else:
             log = jobs.failed_log(job.group.program, self._plan.logging.marks(job.group.steps))
             self._store.save_failure(job.runs[0], log, str(error))
@@ -184,11 +197,11 @@ class Driver:
         count = f"{len(self._failures):,} of the runs raised an error:"
         return "\n".join([count, *lines, kept])
 
-    def _keep(self, job: Job, arrays: Arrays | None) -> bool:
-        """Store a leg's outcome, and say whether the job is finished."""
+    def _keep(self, job: Job, arrays: Arrays | None) -> None:
+        """Store a leg's outcome."""
         if arrays is None:
-            return False
-        finished = arrays["log"].shape[1] == len(self._plan.logging.marks(job.group.steps))
+            return
+        finished = self._is_finished(job, arrays)
         if finished and not self._plan.keep_replay:
             arrays = {k: x for k, x in arrays.items() if not k.startswith(job.group.buffers)}
         if finished or not self._store.is_temporary:
@@ -200,7 +213,6 @@ class Driver:
             self._finished_steps += (job.group.steps - job.continues) * len(job.runs)
             self._finished_runs += len(job.runs)
             job.rows = []
-        return finished
 
     def _report(self, job: Job) -> None:
         if self._callback is None:

@@ -13,6 +13,7 @@ import numpy as np
 from pgjax._cpu.keys import seed_words
 from pgjax.core.errors import RunError
 from pgjax.core.files import Arrays
+from pgjax.core.memory import is_out_of_memory
 from pgjax.experiments.plan import Group, Run
 from pgjax.storage.states import state_from_arrays, state_to_arrays
 from pgjax.training.chunk import Chunk, Log
@@ -41,12 +42,13 @@ class Job:
     saved: Arrays | None = None
     """Where its next leg starts."""
 
-    def singles(self) -> Iterator["Job"]:
-        """A job for each of the runs, from where this one's latest leg began."""
-        for place, run in enumerate(self.runs):
-            saved = self.saved and {name: x[place : place + 1] for name, x in self.saved.items()}
-            yield Job(
-                self.group, [run], 1, continues=self.continues, reported=self.reported, saved=saved
+    def split(self, width: int) -> Iterator["Job"]:
+        """Narrower jobs for its runs, from where its latest leg began."""
+        for first in range(0, len(self.runs), width):
+            rows = slice(first, first + width)
+            saved = self.saved and {name: x[rows] for name, x in self.saved.items()}
+            yield dataclasses.replace(
+                self, runs=self.runs[rows], width=width, has_checkpoint=False, rows=[], saved=saved
             )
 
     def inputs(self, marks: list[int]) -> "Inputs":
@@ -120,6 +122,23 @@ def train_leg(
     must_stop: Callable[[Chunk], bool] = lambda chunk: False,
 ) -> Arrays:
     """Train on from `saved` until done, stopped or out of time; return what a checkpoint holds."""
+    try:
+        return _leg(program, inputs, saved, seconds, device, vectorize, must_stop)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if is_out_of_memory(error):  # in compiling, or in copying to or from the device
+            raise RunError(str(error).strip()) from error
+        raise
+
+
+def _leg(
+    program: Program,
+    inputs: Inputs,
+    saved: Arrays | None,
+    seconds: float,
+    device: Any,
+    vectorize: bool,
+    must_stop: Callable[[Chunk], bool],
+) -> Arrays:
     width = len(inputs.seeds)
     compiled = program.compiled(width, device, vectorize)
     deadline = time.monotonic() + seconds

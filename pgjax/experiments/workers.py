@@ -47,7 +47,7 @@ class Threads:
         self._pool = ThreadPoolExecutor(2 * self.count, thread_name_prefix="pgjax")
         self._compilers = ThreadPoolExecutor(max(1, cores() // 2), "pgjax-compile")
         self._spare = threading.Semaphore(0)
-        self._first = devices[0]
+        self._devices = devices[: self.count]
 
     def poll(self) -> None:
         """Threads are always there."""
@@ -61,7 +61,8 @@ class Threads:
             self._spare.release(len(jobs) % self.count)
         for program, width in list(dict.fromkeys((x.group.program, x.width) for x in jobs))[1:]:
             # A failure is raised again when a job needs the program.
-            self._compilers.submit(program.compiled, width, self._first, self.vectorize)
+            for device in self._devices:
+                self._compilers.submit(program.compiled, width, device, self.vectorize)
 
     def submit(
         self, job: Job, inputs: Inputs, saved: Arrays | None, seconds: float
@@ -84,7 +85,7 @@ class Threads:
     @contextlib.contextmanager
     def _device(self) -> Iterator[Any]:
         if self._spare.acquire(blocking=False):
-            yield self._first
+            yield self._devices[0]
             return
         device = self._idle.get()
         try:

@@ -9,6 +9,7 @@ settings, which reach the values through earlier updates.
 import jax
 import jax.numpy as jnp
 
+from pgjax.core.precision import in_full_precision
 from pgjax.core.trees import Scalar
 
 
@@ -44,6 +45,7 @@ def td_target(
     return reward + gamma * jnp.where(terminated, 0.0, next_value)
 
 
+@in_full_precision
 def n_step_rewards(
     rewards: jax.Array, length: jax.Array, gamma: Scalar
 ) -> tuple[jax.Array, Scalar]:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from pgjax.core.precision import in_full_precision
 from pgjax.core.state import TrainState
 from pgjax.core.trees import Obs, Params, Scalar, Tree
 from pgjax.ops.control import while_loop
@@ -58,6 +59,7 @@ def gaussian_score(
     return (z / std)[..., None] * features, (z**2 - 1)[..., None] * features
 
 
+@in_full_precision
 def fisher_product(
     policy: Policy, params: Params, obs: Obs, weight: Scalar = 1.0
 ) -> Callable[[Params], Params]:
@@ -73,6 +75,7 @@ def fisher_product(
     return lambda vector: pull(curve(push(vector)))[0]
 
 
+@in_full_precision
 def conjugate_gradient(
     product: Callable[[Params], Params], target: Params, iterations: int
 ) -> Params:

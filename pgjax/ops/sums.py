@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from pgjax.core.precision import in_full_precision
 from pgjax.core.trees import Scalar
 
 # Well above the rounding of a compensated sum, and of the factorisation that follows.
@@ -18,6 +19,7 @@ def compensated_add(
     return new, (new - total) - term
 
 
+@in_full_precision
 def solve_with_ridge(matrix: jax.Array, vector: jax.Array, ridge: Scalar) -> jax.Array:
     """(A + ridge · I)⁻¹ b, also where A is singular and so large that the ridge rounds away.
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from pgjax.core import checks
+from pgjax.core.precision import in_full_precision
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Scalar, leading
 from pgjax.ops.rows import row, with_row
@@ -139,6 +140,7 @@ def lstd_system(
     return jnp.einsum("tni,tnj->ij", traces, rows, precision="highest"), trace
 
 
+@in_full_precision
 def lstd_weights(system: jax.Array, ridge: Scalar | None) -> jax.Array:
     """w = (A + ridge · I)⁻¹ b for `system` = `[A b]` or, with no ridge, the shortest solution."""
     matrix, target = system[:, :-1], system[:, -1]

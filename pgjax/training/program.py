@@ -77,7 +77,7 @@ class Program:
     ) -> None:
         self._shapes = list(shapes)
         self._compiled: dict[Hashable, Compiled] = {}
-        self._compiling = threading.Lock()
+        self._compiling: dict[Hashable, threading.Lock] = {}
         self._for_cpu = on_cpu()
         self.settings = {name: setting.value for name, setting in _SETTINGS.items()}
         """JAX's settings as they were when it was traced, for `configured`."""
@@ -187,7 +187,8 @@ class Program:
 
     def compiled(self, width: int, device: Any, vectorize: bool) -> Compiled:
         """The stages for `width` runs, which go through `vmap` or else one after another."""
-        with self._compiling:
+        # A lock for each, so that devices compile side by side.
+        with self._compiling.setdefault((width, device, vectorize), threading.Lock()):
             return self._compile(width, device, vectorize)
 
     def _compile(self, width: int, device: Any, vectorize: bool) -> Compiled:

@@ -1,16 +1,17 @@
 """`train`: one run, called from Python or under the user's own `jit` and `vmap`."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax._cpu.kernels import plain
 from pgjax._cpu.keys import chosen_kind, default_kind, kind_for, run_key
 from pgjax.algorithms.base import Algorithm
-from pgjax.core import checks, edits
+from pgjax.core import checks, edits, sharding
 from pgjax.core.counter import Counter
 from pgjax.core.env import Env, SpacesOnly, as_env, is_traced, strong
 from pgjax.core.errors import InputError, RunError, simulators_failure
@@ -44,6 +45,7 @@ def train[State: TrainState](
     episodes: int = 16,
     greedy: bool = False,
     metrics: MetricsFunction | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> tuple[State, Log]:
     """Train for `steps` environment steps, from a `key` or onwards from a `state`.
 
@@ -51,7 +53,8 @@ def train[State: TrainState](
     `train_return`, `diverged`, the algorithm's metrics and those from `metrics(algo, state, env)`.
     Iterations are whole, so a run may take a few steps more than asked; a following call takes
     that many fewer, and ends exactly as one longer call would have. An algorithm that never acts
-    takes a `Spec` in place of the environment, and is then not evaluated.
+    takes a `Spec` in place of the environment, and is then not evaluated. With `devices`, they
+    share out the environments and the minibatches, and each holds the rest of the state.
 
     >>> state, log = pg.train(pg.QLearning(), pg.make("four-by-three"), jax.random.key(0), 1000)
     >>> int(state.steps), len(log["eval_return"])
@@ -76,16 +79,19 @@ def train[State: TrainState](
     with edits.current((algo, env), metrics), generator:
         if state is not None and _waits(state):
             state = strong(algo.begin(state, env))
+        if devices is not None:
+            state, log = _train_sharded(algo, env, key, state, marks, logging, devices)
         # The sum is traced under any transformation, even one that closes over all the inputs.
-        if is_traced((algo, env, key, state, jnp.add(0, 0))) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        elif is_traced((algo, env, key, state, jnp.add(0, 0))) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
             return _train_traced(algo, env, state, marks, logging)
-        try:
-            state, log = _train_compiled(algo, env, key, state, marks, logging)
-        except (jax.errors.JaxRuntimeError, ValueError) as error:  # a callback's comes as either
-            if cause := simulators_failure(error):
-                raise RunError(cause) from error
-            raise
+        else:
+            try:
+                state, log = _train_compiled(algo, env, key, state, marks, logging)
+            except (jax.errors.JaxRuntimeError, ValueError) as error:  # a callback's is either
+                if cause := simulators_failure(error):
+                    raise RunError(cause) from error
+                raise
     if overflows({name: x[-1] for name, x in log.items()}):
         warn_of_overflow(algo.name)
     return state, log  # type: ignore[return-value]
@@ -112,6 +118,27 @@ def _train_compiled(
         for _ in chunk.run(program, compiled, leaves, marks, begun):
             pass
     return _without_run_axis(chunk.states), {name: x[0] for name, x in chunk.log().items()}
+
+
+def _train_sharded(
+    algo: Algorithm,
+    env: Env,
+    key: Key | None,
+    state: Tree,
+    marks: list[int],
+    logging: Logging,
+    devices: Sequence[jax.Device],
+) -> tuple[Tree, Log]:
+    if env.on_host or is_traced((algo, env, key, state, jnp.add(0, 0))):
+        raise InputError("devices= needs an environment in JAX, and no jit or vmap around train")
+    with plain(True), sharding.over(devices) as everywhere:
+        state = algo.init(key, env) if state is None else state  # type: ignore[arg-type]
+        count = getattr(algo.unwrapped(state)[0], "num_envs", 1)
+        if count % len(devices):
+            raise InputError(f"num_envs is {count}, which {len(devices)} devices cannot share")
+        inputs = jax.device_put((algo, env, state), everywhere)
+        state, log = _train_jitted(*inputs, tuple(marks), logging)
+    return state, jax.device_get(log)
 
 
 _key_words = jax.jit(lambda key: jax.random.key_data(run_key(key)))
@@ -144,10 +171,12 @@ def _matching[State: TrainState](state: State, expected: State) -> State:
 
 
 def _train_traced(
-    algo: Algorithm, env: Env, state: Tree, marks: list[int], logging: Logging
+    algo: Algorithm, env: Env, state: Tree, marks: Sequence[int], logging: Logging
 ) -> tuple[Tree, Log]:
     if marks[-1] >= 2**31:
-        raise InputError("under jit or vmap, one call of train takes fewer than 2**31 steps")
+        raise InputError(
+            "under jit or vmap, or with devices=, one call of train takes fewer than 2**31 steps"
+        )
     begun, zeros = state.steps - state.surplus, Totals.zeros(algo, state, env)
     most_iterations = -(-marks[0] // (algo.steps_per_iteration() or 1)) + 1
 
@@ -156,3 +185,6 @@ def _train_traced(
         return state, {"step": state.steps.low, **loop.measure(algo, env, state, totals, logging)}
 
     return jax.lax.scan(segment, state, Counter.of(np.array(marks)))
+
+
+_train_jitted = jax.jit(_train_traced, static_argnums=(3, 4))

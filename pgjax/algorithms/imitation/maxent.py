@@ -52,7 +52,7 @@ def soft_plan(mdp: pg.FiniteMDP, reward: jax.Array, gamma: Scalar) -> tuple[jax.
 
     last = jnp.where(mdp.terminal, reward, 0)
     second = jax.lax.scan(lambda v, _: (earlier(v), None), last, length=mdp.max_steps - 1)[0]
-    return mdp.start @ earlier(second), backup(second)
+    return jnp.sum(mdp.start * earlier(second)), backup(second)
 
 
 @jax.jit
