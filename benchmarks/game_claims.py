@@ -46,15 +46,16 @@ def connect_four() -> bool:
         state, _ = pg.train(algo, env, steps=mark - taken, state=state, evaluations=0)
         agents[f"{mark:,} moves"], taken = (algo, state), mark
     minutes = (time.perf_counter() - begun) / 60
-    rival = env.with_params(opponent=f"search:{10 * algo.simulations}")
-    print(f"\nTraining took {minutes:.1f} minutes. The opponent is {rival.opponent}.")
-    header("Agent", "Wins", "Draws", "Losses")
-    wins = []
-    for name in ("untrained", f"{steps:,} moves"):
-        returns = np.asarray(pg.evaluate(*agents[name], rival, KEY, 1000))
-        row(name, *(np.sum(returns == x) for x in (1, 0, -1)))
+    print(f"\nTraining took {minutes:.1f} minutes.")
+    header("Agent", "Its simulations", "The opponent's", "Wins", "Draws", "Losses")
+    wins, last, own = [], f"{steps:,} moves", algo.simulations
+    for name, count, games in ("untrained", own, 1000), (last, own, 1000), (last, 100, 200):
+        rival = env.with_params(opponent=f"search:{10 * count}")
+        player = algo.replace(simulations=count), agents[name][1]
+        returns = np.asarray(pg.evaluate(*player, rival, KEY, games))
+        row(name, count, 10 * count, *(np.sum(returns == x) for x in (1, 0, -1)))
         wins.append(np.mean(returns == 1))
-    table = pg.round_robin(env, agents | {"tree search": rival.opponent}, KEY, games=200).table
+    table = pg.round_robin(env, agents | {"search": f"search:{10 * own}"}, KEY, games=200).table
     print(f"\n{table.round(2)}")
     rises = (np.diff(table["elo"][:-1]) > 0).all()
     return minutes <= 30 and wins[0] < 0.9 <= wins[1] and rises

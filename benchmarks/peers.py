@@ -7,13 +7,13 @@ import sys
 import tempfile
 import time
 import venv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from common import HERE, header, in_new_process, rate, row, timed
-from workloads import MAIN_JOB, MAIN_JOB_COMMAND, WORKLOADS
+from workloads import MAIN_JOB, MAIN_JOB_COMMAND, WORKLOADS, Workload
 
 import pgjax as pg
 
@@ -57,45 +57,51 @@ def _iqm(returns: Any) -> str:
     return f"{value:.0f}" + (f" ({low:.0f} to {high:.0f})" if len(returns) > 1 else "")
 
 
+def _speed(runs: Sequence[dict[str, Any]], workload: Workload) -> float:
+    clock = "whole" if workload.interface == "command" else "run"
+    return _median(runs, "steps") / _median(runs, clock)
+
+
 def _compare(
     names: Sequence[str],
     peer: str,
     script: str,
     python: Path,
     repeats: int,
-    ways: Sequence[str] = (),
-) -> Any:
-    """Print a row for each workload, and return the ratios of the speeds, to the fastest way."""
-
-    def theirs_at_best(name: str) -> dict[str, Any]:
-        runs = [_measure(script, name, way, python=python) for way in ways]
-        return min(runs or [_measure(script, name, python=python)], key=lambda x: x["run"])
-
-    speeds = "Steps/s", peer, "Ratio", "Of the limit"
-    header("Workload", *speeds, "Compile, s", "Peak MB", "IQM return", peer)
+    ways: Callable[[Workload], Sequence[str]] = lambda workload: (),
+) -> dict[str, float]:
+    """Print a row for each workload, and return the ratios to the peer's fastest way."""
+    speeds = "Steps/s", f"{peer} as shipped", "At its best", "Ratio to the best", "Of the limit"
+    header("Workload", *speeds, "Compile, s", "Peak MB", "IQM return", f"{peer}'s")
     ratios = {}
     for name in names:
-        pairs = [(_measure("run_pgjax.py", name), theirs_at_best(name)) for _ in range(repeats)]
-        sides, workload = list(zip(*pairs, strict=True)), WORKLOADS[name]
-        clock = "whole" if workload.interface == "command" else "run"
-        ours, theirs = (_median(side, "steps") / _median(side, clock) for side in sides)
-        ratios[name] = ours / theirs
+        workload = WORKLOADS[name]
+        calls = [("run_pgjax.py", [name], sys.executable), (script, [name], python)]
+        calls += [(script, [name, way], python) for way in ways(workload)]
+        turns = [[_measure(x, *words, python=at) for x, words, at in calls] for _ in range(repeats)]
+        ours, *theirs = zip(*turns, strict=True)
+        sides = ours, max(theirs, key=lambda runs: _speed(runs, workload))
+        own, best, shipped = (_speed(runs, workload) for runs in (*sides, theirs[0]))
+        ratios[name] = own / best
         compiling = (f"{_median(side, 'compile'):.1f}" for side in sides)
         row(
             f"`{name}`",
-            rate(ours),
-            rate(theirs),
-            f"{ratios[name]:.2f}" + f", under {workload.target}" * (ratios[name] < workload.target),
-            f"{ours / _median(sides[0], 'limit'):.0%}",
-            "included" if clock == "whole" else " / ".join(compiling),
+            *map(rate, (own, shipped, best)),
+            f"{ratios[name]:.2f}",
+            f"{own / _median(ours, 'limit'):.0%}",
+            "included" if workload.interface == "command" else " / ".join(compiling),
             " / ".join(f"{_median(side, 'megabytes'):.0f}" for side in sides),
             *(_iqm(side[0]["returns"]) for side in sides),
         )
     return ratios
 
 
-def beside_rejax(names: Sequence[str], repeats: int, at_best: bool) -> dict[str, float]:
-    ways = ("vmap", "threads") if at_best else ()
+def beside_rejax(names: Sequence[str], repeats: int, on_cpu: bool) -> dict[str, float]:
+    def ways(workload: Workload) -> list[str]:
+        """Those that can differ from how it ships."""
+        replays, is_loop = "buffer_size" in workload.rejax, workload.interface in ("step", "update")
+        return ["vmap"] * replays + ["threads"] * (on_cpu and not is_loop)
+
     return _compare(names, "Rejax", "run_rejax.py", rejax_python(), repeats, ways)
 
 

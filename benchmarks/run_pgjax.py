@@ -76,13 +76,18 @@ def through_loop(algo: pg.Algorithm, env: pg.Env, workload: Workload) -> Measure
     return {"compile": compiling, "run": seconds, "megabytes": peak_megabytes()}, [state]
 
 
-def operations(jaxpr: Any) -> float:
-    """The floating-point operations in matrix products, along the dearest branches."""
+def operations(jaxpr: Any, delay: int = 1, branches: int = 0) -> float:
+    """The floating-point operations in matrix products, along the dearest branches.
+
+    A branch inside another is the actor's step, which is taken once in `delay` times.
+    """
     total = 0.0
     for equation in jaxpr.eqns:
-        name = equation.primitive.name
-        inner = max(map(operations, jaxprs_in_params(equation.params)), default=0)
-        total += inner * equation.params.get("length", 1)
+        name, parts = equation.primitive.name, jaxprs_in_params(equation.params)
+        inner = max((operations(x, delay, branches + (name == "cond")) for x in parts), default=0)
+        total += (
+            inner * equation.params.get("length", 1) / (delay if name == "cond" and branches else 1)
+        )
         total += 2 * multiplications(equation) if name == "dot_general" else 0
     return total
 
@@ -104,7 +109,8 @@ def main(name: str) -> None:
         for seed, state in enumerate(states)
     ]
     step = jax.make_jaxpr(algo.step)(algo.init(jax.random.key(0), env), env)
-    each_step = operations(prune(step, [True] * len(step.outvars))[0]) / algo.steps_per_iteration()
+    used = prune(step, [True] * len(step.outvars))[0]
+    each_step = operations(used, getattr(algo, "policy_delay", 1)) / algo.steps_per_iteration()
     figures |= {"steps": sum(int(x.steps) for x in states), "returns": returns}
     print(json.dumps(figures | {"limit": peak_operations() / each_step}))
 

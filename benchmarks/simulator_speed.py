@@ -18,7 +18,6 @@ from common import header, in_new_process, rate, row, timed
 ENV, REPEATS = "HalfCheetah-v4", 3
 WARM_UP = {"ppo": 4096, "sac": 400, "tqc": 120, "droq": 103, "crossq": 107}
 STEPS = {"ppo": 20 * 2048, "sac": 2000, "tqc": 400, "droq": 36, "crossq": 48}
-TARGETS = {"ppo": 6, "sac": 1.25, "tqc": 2, "droq": 2, "crossq": 2}
 SEEN, ACTED = 17, 6
 WAYS = ("ours", "simulator", "limit")
 ONLY_SBX = ("tqc", "droq", "crossq")
@@ -109,11 +108,11 @@ def main(names: list[str]) -> None:
         return list(map(statistics.median, zip(*rounds, strict=True)))
 
     header("Steps/s", "pgjax", "SBX", "SB3", "Ratio to the better", "Limit", "Of that")
-    for name, target in ((x, TARGETS[x]) for x in names or TARGETS):
+    for name in names or STEPS:
         peers = ["sbx"] if name in ONLY_SBX else ["sbx", "stable_baselines3"]
         who = "ours", *peers, "simulator" if name == "ppo" else "limit"
         mine, *theirs, most = medians(*((x, name, 1) for x in who))
-        ratio = f"{mine / max(theirs):.2f}" + f", under {target}" * (mine < target * max(theirs))
+        ratio = f"{mine / max(theirs):.2f}"
         speeds = [*map(rate, (mine, *theirs)), "–"][:3]
         row(f"`{name}`", *speeds, ratio, rate(most), f"{mine / most:.0%}")
     if names:
@@ -123,7 +122,7 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    if TARGETS.keys() >= set(sys.argv[1:]):
+    if STEPS.keys() >= set(sys.argv[1:]):
         sys.exit(main(sys.argv[1:]))
     who, name, cores = *sys.argv[1:3], int(sys.argv[3])
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])

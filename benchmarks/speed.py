@@ -29,7 +29,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"workloads, or {', '.join(parts)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3, help="of each comparison with a peer")
-    parser.add_argument("--at-best", action="store_true", help="run Rejax in its fastest way")
     options = parser.parse_args()
     if unknown := set(options.names) - {*parts, *WORKLOADS}:
         parser.error(f"unknown names: {', '.join(unknown)}; workloads are {', '.join(WORKLOADS)}")
@@ -41,7 +40,7 @@ def main() -> None:
 
     names = [x for name in chosen for x in GROUPS.get(name, [name]) if x in WORKLOADS]
     if names:
-        ratios = peers.beside_rejax(names, options.repeats, options.at_best)
+        ratios = peers.beside_rejax(names, options.repeats, device == "cpu")
         print()
         for group, members in (GROUPS | {"all": ratios}).items():
             if own := [ratios[name] for name in members if name in ratios]:

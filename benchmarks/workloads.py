@@ -14,8 +14,6 @@ class Workload(NamedTuple):
     """Whether Rejax's Q-network is replaced by the convolutional one."""
     interface: str = "sweep"
     """How pgjax is called: sweep, command, vmap, step or update."""
-    target: float = 2
-    """The ratio of speeds to reach."""
 
 
 _ROLLOUT = {"num_envs": 4, "num_steps": 128, "num_epochs": 4, "num_minibatches": 4}
@@ -90,10 +88,10 @@ _PQN_SMALL["pgjax"]["epsilon"] = "LinearSchedule(1, 0.05, 25_600)"
 
 TUNED = {
     "ppo-64": Workload("ppo", "CartPole-v1", 64, 76_800, **_PPO),
-    "ppo-1": Workload("ppo", "CartPole-v1", 1, 307_200, **_PPO, target=1.5),
-    "dqn-16": Workload("dqn", "CartPole-v1", 16, 40_000, **_DQN, target=8),
-    "dqn-1": Workload("dqn", "CartPole-v1", 1, 40_000, **_DQN, target=4),
-    "pqn-breakout-4": Workload("pqn", "Breakout-MinAtar", 4, 16_384, **_PQN, target=8),
+    "ppo-1": Workload("ppo", "CartPole-v1", 1, 307_200, **_PPO),
+    "dqn-16": Workload("dqn", "CartPole-v1", 16, 40_000, **_DQN),
+    "dqn-1": Workload("dqn", "CartPole-v1", 1, 40_000, **_DQN),
+    "pqn-breakout-4": Workload("pqn", "Breakout-MinAtar", 4, 16_384, **_PQN),
     "ppo-breakout-8": Workload("ppo", "Breakout-MinAtar", 8, 65_536, **_PPO_MINATAR),
     "sac-8": Workload("sac", "Pendulum-v1", 8, 3000, **_SAC),
     "td3-8": Workload("td3", "Pendulum-v1", 8, 3000, **_TD3),
@@ -109,7 +107,7 @@ UNTUNED = {
     "sac-wide-1": Workload("sac", "Pendulum-v1", 1, 2000, **_SAC_WIDE),
 }
 INTERFACES = {
-    f"{name}-{interface}-{seeds}": TUNED[base]._replace(seeds=seeds, interface=interface, target=1)
+    f"{name}-{interface}-{seeds}": TUNED[base]._replace(seeds=seeds, interface=interface)
     for interface, seeds in (("command", 16), ("vmap", 16), ("step", 1), ("update", 1))
     for name, base in (("ppo", "ppo-64"), ("dqn", "dqn-16"))
 }

@@ -153,6 +153,7 @@ from .networks.features import TileCoding as TileCoding
 from .networks.recurrent import GRU as GRU
 from .networks.recurrent import LSTM as LSTM
 from .networks.recurrent import Recurrent as Recurrent
+from .networks.residual import ResNet as ResNet
 from .networks.torsos import CNN as CNN
 from .networks.torsos import MLP as MLP
 from .networks.torsos import Linear as Linear

@@ -12,6 +12,7 @@ IN_EXTRAS = {
     "MuJoCo/*": ("Hopper-v4", "mujoco"),
     "Atari/*": ("ALE/Pong-v5", "ale_py"),
     "Craftax/*": ("Craftax-Classic-Symbolic-v1", "craftax"),
+    "Games/*": ("pgx:othello", "pgx"),
     "LunarLander-v3": ("LunarLander-v3", "Box2D"),
 }
 """For the presets that need an extra: an id that has them, and the module that it needs."""
