@@ -250,16 +250,20 @@ def pages() -> dict[str, str]:
         titles = [entry.title for entry in entries[name]]
         # Names that differ only in case share an anchor, and later ones are numbered.
         anchors = [x.replace(".", "").lower() for x in titles]
-        links = [
-            f"[`{x.rpartition('.')[2]}`](#{anchor}{f'-{n}' if n else ''})"
-            for place, (x, anchor) in enumerate(zip(titles, anchors, strict=True))
-            for n in [anchors[:place].count(anchor)]
-        ]
+        numbers = [anchors[:place].count(anchor) for place, anchor in enumerate(anchors)]
+        anchors = [f"{x}-{n}" if n else x for x, n in zip(anchors, numbers, strict=True)]
+        links = [f"[`{x.rpartition('.')[2]}`](#{a})" for x, a in zip(titles, anchors, strict=True)]
+        # The site numbers them in another way than GitHub, so theirs are written out.
+        marks = [f'<a id="{x}"></a>' * bool(n) for x, n in zip(anchors, numbers, strict=True)]
         texts[f"{name}.md"] = joined(
             f"# {title(name)}",
             f"{summary}. Part of the [API reference](README.md).",
             ",\n".join(links),
-            *(part for entry in entries[name] for part in section(entry)),
+            *(
+                x
+                for mark, entry in zip(marks, entries[name], strict=True)
+                for x in (mark, *section(entry))
+            ),
         )
     return texts
 

@@ -5,6 +5,8 @@ import importlib
 import pkgutil
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -117,6 +119,15 @@ def test_the_experiment_file_in_the_manual_is_valid(tmp_path):
 def test_every_algorithm_has_a_row_in_the_table():
     cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "algorithms.md").read_text("utf-8"), re.M)
     assert sorted(re.findall(r"`(.*?)`", "".join(cells))) == sorted(pg.algorithm_names())
+
+
+def test_the_site_builds_with_every_page_and_anchor_and_can_be_searched(tmp_path):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copy(ROOT / "mkdocs.yml", tmp_path)
+    subprocess.run(
+        [sys.executable, "-m", "zensical", "build", "--strict"], cwd=tmp_path, check=True
+    )
+    assert "round_robin" in (tmp_path / "site" / "search.json").read_text("utf-8")
 
 
 def test_links_lead_somewhere():
