@@ -31,6 +31,7 @@ from .algorithms.base import EpisodeAlgorithm as EpisodeAlgorithm
 from .algorithms.base import OfflineAlgorithm as OfflineAlgorithm
 from .algorithms.base import RolloutAlgorithm as RolloutAlgorithm
 from .algorithms.base import algorithm as algorithm
+from .algorithms.imitation.airl import AIRL as AIRL
 from .algorithms.imitation.bc import BehaviourCloning as BehaviourCloning
 from .algorithms.imitation.dagger import DAgger as DAgger
 from .algorithms.imitation.gail import GAIL as GAIL
@@ -41,6 +42,7 @@ from .algorithms.offline.td3_bc import TD3BC as TD3BC
 from .algorithms.planning.dyna import DynaQ as DynaQ
 from .algorithms.planning.dyna import DynaQPlus as DynaQPlus
 from .algorithms.planning.learned_mcts import LearnedMCTS as LearnedMCTS
+from .algorithms.planning.mbpo import MBPO as MBPO
 from .algorithms.planning.mcts import MCTS as MCTS
 from .algorithms.policy_gradient.exact import ExactNPG as ExactNPG
 from .algorithms.policy_gradient.exact import ExactPG as ExactPG
@@ -100,8 +102,12 @@ from .core.spaces import MultiDiscrete as MultiDiscrete
 from .core.spec import Spec as Spec
 from .core.state import TrainState as TrainState
 from .core.transition import Transition as Transition
+from .envs.dynamics import DynamicsModel as DynamicsModel
+from .envs.dynamics import RoughSimulator as RoughSimulator
 from .envs.finite import FiniteMDP as FiniteMDP
 from .envs.gridworld import gridworld as gridworld
+from .envs.learned import LearnedEnv as LearnedEnv
+from .envs.learned_reward import LearnedReward as LearnedReward
 from .envs.make import environment_names as environment_names
 from .envs.make import make as make
 from .envs.playground import Playground as Playground
@@ -161,6 +167,7 @@ from .storage.agents import save_agent as save_agent
 from .storage.experts import Expert as Expert
 from .storage.experts import record as record
 from .training.evaluate import evaluate as evaluate
+from .training.models import fit_model as fit_model
 from .training.train import train as train
 from .tuning.space import default_space as default_space
 from .tuning.tune import Tuned as Tuned
