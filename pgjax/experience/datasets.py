@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from pgjax.core import transition
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
-from pgjax.core.spaces import as_rows, cast
 from pgjax.core.spec import Spec
 from pgjax.core.transition import Transition
 from pgjax.experience.demonstrations import Demonstrations
@@ -31,11 +29,7 @@ def check_dataset(name: str, dataset: Demonstrations | None, spec: Spec) -> None
 
 def sample_dataset(dataset: Demonstrations, key: Key, count: int, spec: Spec) -> Transition:
     """`count` transitions, drawn with replacement."""
-    rows = jax.random.randint(key, (count,), 0, len(dataset))
-    drawn = jax.tree.map(lambda x: jnp.asarray(x)[rows], dataset)
-    next_obs = as_rows(cast("next_obs", drawn.next_obs, spec.observation), spec.observation)
-    (obs, action, _), reward = drawn.labelled(spec), drawn.reward.reshape(count).astype("float32")
-    return Transition(obs, action, reward, next_obs, drawn.terminated, jnp.zeros(count, bool))
+    return dataset.sample_steps(key, count, spec)
 
 
 class Recorded(NamedTuple):

@@ -17,7 +17,7 @@ from pgjax.core.errors import InputError, once_each
 from pgjax.core.keys import Key
 from pgjax.core.spaces import Box, Space, as_rows, batch_shape, cast, named_leaves
 from pgjax.core.spec import Spec
-from pgjax.core.transition import check_allowed, check_members
+from pgjax.core.transition import Transition, check_allowed, check_members
 from pgjax.core.trees import Obs, Tree, where_rows
 from pgjax.experience import minari
 
@@ -163,6 +163,21 @@ class Demonstrations(Config):
         rows = jax.random.randint(key, (count,), 0, len(self))
         obs, action = jax.tree.map(lambda x: jnp.asarray(x)[rows], (self.obs, self.action))
         return _in_spaces(obs, action, spec)
+
+    def steps(self, spec: Spec) -> Transition:
+        """All the steps `[N]`, which need `next_obs` and `terminated`. None is truncated.
+
+        Their rewards are zero if none were recorded.
+        """
+        next_obs = as_rows(cast("next_obs", self.next_obs, spec.observation), spec.observation)
+        (obs, action, _), never = self.labelled(spec), jnp.zeros(len(self), bool)
+        reward = jnp.asarray(never if self.reward is None else self.reward, np.float32).ravel()
+        return Transition(obs, action, reward, next_obs, self.terminated, never)
+
+    def sample_steps(self, key: Key, count: int, spec: Spec) -> Transition:
+        """`count` of the `steps`, drawn with replacement."""
+        rows = jax.random.randint(key, (count,), 0, len(self))
+        return jax.tree.map(lambda x: jnp.asarray(x)[rows], self).steps(spec)
 
 
 def _in_spaces(obs: Obs, action: Tree, spec: Spec) -> Labelled:

@@ -14,7 +14,7 @@ from pgjax.core.schedules import value_at
 from pgjax.core.spaces import Box, tree_of
 from pgjax.core.spec import Spec
 from pgjax.core.transition import Transition
-from pgjax.core.trees import Scalar, Tree, equal_rows, flattened
+from pgjax.core.trees import Scalar, Tree, equal_rows, flattened, leading
 from pgjax.experience.frames import Frames
 from pgjax.experience.packing import Layout
 from pgjax.experience.priorities import Priorities, Prioritized
@@ -66,6 +66,8 @@ class Replay(struct.PyTreeNode):
     """If set, it gives drawn steps `[B]` their rewards, in place of those that were stored."""
     frames: Frames | None = None
     """If set, rows hold the places of their observations' frames."""
+    mixed: "tuple[Replay, Scalar] | None" = None
+    """If set, another buffer, and the chance that `sample_steps` takes a stretch from that."""
 
     @classmethod
     def empty(cls, example: Tree, capacity: int) -> Self:
@@ -109,6 +111,13 @@ class Replay(struct.PyTreeNode):
     def fixed(self) -> Self:
         """The buffer as a data set, which later additions leave as it is."""
         return self.replace(is_fixed=True)
+
+    def mixed_with(self, other: "Replay", share: Scalar) -> Self:
+        """The buffer whose `sample_steps` takes this share from `other`, unless that is empty.
+
+        Additions and priorities concern only its own rows, and `extras` are always its own.
+        """
+        return self.replace(mixed=(other, jnp.where(other.size > 0, share, 0)))
 
     @property
     def capacity(self) -> int:
@@ -197,6 +206,8 @@ class Replay(struct.PyTreeNode):
         `[n_step, count]`, padded by zeros. A stretch stops at an episode's end, at the newest row,
         and where the next row starts from somewhere else.
         """
+        if self.mixed is not None:
+            return self._sample_mixed(*self.mixed, key, count, n_step)
         if n_step == 1:
             drawn = self.sample(key, count)
             return drawn._replace(rows=drawn.rows.replace(reward=self._rewards(drawn.rows)[None]))
@@ -217,11 +228,35 @@ class Replay(struct.PyTreeNode):
             rows.replace(reward=jnp.where(ahead < length, paid, 0)), places, weight, length
         )
 
+    def _sample_mixed(
+        self, other: "Replay", share: Scalar, key: Key, count: int, n_step: int
+    ) -> Drawn:
+        own_key, other_key, choice_key = jax.random.split(key, 3)
+        own = self.replace(mixed=None).sample_steps(own_key, count, n_step)
+        theirs = other.sample_steps(other_key, count, n_step)
+        is_theirs = jax.random.uniform(choice_key, (count,)) < share
+
+        def either(x: Tree, y: Tree) -> jax.Array:
+            return jnp.where(leading(is_theirs, y), x, y)
+
+        parts = (
+            x.rows.replace(reward=x.rows.reward.T, extras=own.rows.extras) for x in (theirs, own)
+        )
+        rows = jax.tree.map(either, *parts)
+        return Drawn(
+            rows.replace(reward=rows.reward.T),
+            either(np.iinfo(np.int32).max, own.places),  # a place that `reprioritize` drops
+            jnp.where(is_theirs, 1.0, own.weight),
+            either(theirs.length, own.length),
+        )
+
     def reprioritize(self, drawn: Drawn, errors: jax.Array) -> Self:
         """The buffer after the drawn rows have shown these errors `[count]`."""
         if self.priorities is None:
             return self
         places = drawn.places
+        if self.mixed:  # the other buffer's errors must not set a new row's priority
+            errors = jnp.where(places < self.capacity, errors, 0)
         if self.frames:  # a row may have been lost since it was drawn
             places = jnp.where(self._is_held(places), places, np.iinfo(np.int32).max)
         return self.replace(priorities=self.priorities.with_errors(places, errors))
