@@ -31,13 +31,6 @@ _REWARDS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def _check_learner(name: str, value: object) -> object:
-    value = pg.algorithm(value) if isinstance(value, str) else value
-    if not isinstance(value, pg.RolloutAlgorithm) or value.steps_per_iteration() is None:
-        raise pg.InputError(f"{name} must be an algorithm that collects rollouts, such as ppo")
-    return value
-
-
 class GAILState(pg.WrappedState):
     params: Params
     """The discriminator's. The learner's state is `inner`."""
@@ -59,7 +52,7 @@ class GAIL(pg.Wrapper[GAILState], name="gail"):
 
     demonstrations: DemonstrationsOrPath = None
     """The expert's steps, or the path of their `.npz` file."""
-    learner: Annotated[pg.RolloutAlgorithm, _check_learner] = pg.PPO()
+    learner: Annotated[pg.RolloutAlgorithm, pg.check_learner] = pg.PPO()
     """The algorithm that learns the policy. Its fields are `learner.FIELD`."""
     reward: Annotated[str, one_of(*_REWARDS)] = "positive"
     """positive for −log(1 − D), negative for log D, or logit for their sum."""
@@ -157,13 +150,9 @@ class GAIL(pg.Wrapper[GAILState], name="gail"):
                 self.demonstrations.sample(expert_key, self.batch_size, state.spec),
                 self.batch_size,
             )
-            rows = jax.random.randint(own_key, (count,), 0, jnp.maximum(steps.count, 1))
-            if steps.valid is not None:
-                rows = jnp.nonzero(steps.valid, size=len(steps.valid))[0][rows]
+            own = experience.sample_valid(steps, own_key, count)
             # One batch for both, as batch statistics would otherwise tell them apart.
-            both = jax.tree.map(
-                lambda x, own: jnp.concatenate([x, own[rows]]), shown[:2], (steps.obs, steps.action)
-            )
+            both = jax.tree.map(lambda *x: jnp.concatenate(x), shown[:2], (own.obs, own.action))
             inputs = self.inputs(state, *both)
 
             def loss(params: Params) -> jax.Array:
@@ -191,14 +180,8 @@ class GAIL(pg.Wrapper[GAILState], name="gail"):
             discriminate, state, jax.random.split(key, self.num_updates)
         )
 
-        reward = self.rewards(state, steps)
-        if replays := isinstance(getattr(learner, "replay", None), experience.Replay):
-            relabel = jax.tree_util.Partial(type(self).rewards, self, state)
-            learner = learner.replace(replay=learner.replay.replace(relabel=relabel))
-        learner, learned = self.learner.update(
-            learner, batch.replace(reward=reward.reshape(batch.reward.shape))
+        rewards = jax.tree_util.Partial(type(self).rewards, self, state)
+        learner, learned = experience.update_relabelled(
+            self.learner.update, learner, batch, rewards
         )
-        if replays:
-            learner = learner.replace(replay=learner.replay.replace(relabel=None))
-        metrics |= {"imitation_reward": reward.mean(where=steps.valid)}
         return state.replace(inner=learner), learned | metrics
