@@ -40,7 +40,9 @@ def test_the_discriminator_is_its_equation_and_ignores_what_follows_a_terminatio
     state, ends = scrambled(algo, env), np.array([False, False, True])
     obs, action, later = np.array([0, 1, 1]), np.array([1, 3, 1]), np.array([1, 0, -7])
     steps = pg.Transition(obs, action, np.zeros(3), later, ends, np.array([False, True, False]))
-    g, e, h = (state.params[x]["head"]["kernel"][:, 0] for x in ("step", "ending", "potential"))
+    (g,), (e, u), (h,) = (
+        state.params[x]["head"]["kernel"].T for x in ("step", "ending", "potential")
+    )
     # The tables take one-hot inputs, and then a constant.
     f = [
         g[0] + g[3] + 0.9 * (h[1] + h[3]) - (h[0] + h[3]),
@@ -48,8 +50,11 @@ def test_the_discriminator_is_its_equation_and_ignores_what_follows_a_terminatio
         g[1] + g[3] + e[1] + e[3 + 1] + e[7] - (h[1] + h[3]),
     ]
     chance = algo.policy(state, obs).probs[np.arange(3), action]
-    found = jax.nn.sigmoid(algo.logits(state, steps))
+    found = jax.nn.sigmoid(algo.logits(state, steps)[0])
     np.testing.assert_allclose(found, np.exp(f) / (np.exp(f) + chance), rtol=1e-4)
+    for_ever = sum(0.9**t * (u[1] + u[3 + 1] + u[7]) for t in range(1, 200))
+    expected = f - np.log(chance) + ends * for_ever
+    np.testing.assert_allclose(algo.rewards(state, steps), expected, rtol=1e-4)
 
 
 def test_an_action_beyond_a_bound_has_the_mass_beyond_it():
@@ -77,15 +82,10 @@ def test_a_state_reward_is_recovered_up_to_a_constant():
     np.testing.assert_allclose(found - found.mean(), reward, atol=0.15)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "learner",
-    [
-        LEARNER,
-        pytest.param(
-            pg.DQN(learning_starts=100, num_envs=8, target_update_period=200, gamma=0.9),
-            marks=pytest.mark.exhaustive,
-        ),
-    ],
+    [LEARNER, pg.DQN(learning_starts=100, num_envs=8, target_update_period=200, gamma=0.9)],
     ids=lambda x: x.name,
 )
 def test_the_reward_seeks_the_ending_that_the_expert_does_or_avoids_both(learner):
@@ -100,6 +100,15 @@ def test_the_reward_seeks_the_ending_that_the_expert_does_or_avoids_both(learner
         rewards = algo.learned_env(state, corridor).rewards(cells, actions, ends).reshape(5, 4)
         best = pg.exact.solve(corridor.replace(rewards=np.asarray(rewards)), 0.9).policy
         assert pg.exact.expected_return(corridor, best, 1.0, 10) == pytest.approx(expected)
+
+
+@pytest.mark.exhaustive
+def test_a_learner_that_is_easily_told_from_the_expert_does_not_give_up():
+    # All its rewards are then negative, so it falls at once unless the ending is worse still.
+    env, teacher = pg.make("CartPole-v1"), pg.preset("ppo", "CartPole-v1")
+    state, _ = pg.train(teacher, env, KEY, 50_000, evaluations=0)
+    algo = pg.AIRL(pg.record(teacher, state, env, KEY))
+    assert pg.train(algo, env, KEY, 40_000, evaluations=1)[1]["eval_return"][-1] > 100
 
 
 @functools.cache
@@ -117,7 +126,7 @@ def test_the_new_environment_pays_the_learned_reward_and_scores_its_own():
     heavy, player = pg.make(env, gravity=20.0), algo.learner
     steps = player.collect(player.init(KEY, learned), learned)[1].flatten()
     unshaped = state.params | {"potential": jax.tree.map(np.zeros_like, state.params["potential"])}
-    expected = algo.shaped_rewards(state.replace(params=unshaped), steps)
+    expected = algo.rewards(state.replace(params=unshaped), steps) + algo.log_prob(state, steps)
     np.testing.assert_allclose(steps.reward, expected, atol=1e-4)
     assert_identical(*(pg.evaluate(player, state.inner, x, KEY, 8) for x in (learned, heavy)))
     arrays = {}

@@ -88,6 +88,7 @@ def test_the_loss_is_the_gaussian_likelihood_of_standardised_changes():
     np.testing.assert_allclose(found, [std * expected, expected], rtol=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_a_model_of_a_slippery_grid_has_its_tables():
     env = ice_model()
     for cell, action in (0, 1), (1, 1), (1, 2), (4, 1), (3, 0):
@@ -102,6 +103,7 @@ def test_a_model_of_a_slippery_grid_has_its_tables():
     assert step.reward[~step.terminated].mean() == pytest.approx(-0.1, abs=0.05)
 
 
+@pytest.mark.exhaustive
 def test_a_planner_in_the_model_acts_well_in_the_real_grid():
     env, algo = ice_model(), pg.MCTS(simulations=400, depth=4)
     state, best = algo.init(KEY, env), pg.exact.solve(ICE, 0.99)
@@ -144,6 +146,7 @@ def test_with_a_simulator_only_its_error_is_learned():
     assert error(lambda obs, action: wavy(obs, action / 2)) < 0.1 and error(None) > 10
 
 
+@pytest.mark.exhaustive
 def test_an_exact_simulator_needs_no_training_where_the_data_have_never_been():
     maze = pg.gridworld("S...G", step_reward=-0.1)
     data = pg.Demonstrations([0, 0], [1, 3], [1, 0], [0, 0], None, [-0.1, -0.1])
@@ -204,6 +207,7 @@ def test_other_torsos_learn_to_shift_an_image(network):
     assert env.held_out["next_obs"] < 0.01  # to predict no change scores 1/8
 
 
+@pytest.mark.exhaustive
 def test_held_out_error_shows_what_cannot_be_predicted():
     data = linear_steps(60)
     data = data.replace(reward=np.random.default_rng(1).normal(size=60))

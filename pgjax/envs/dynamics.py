@@ -1,5 +1,6 @@
 """`DynamicsModel`: an ensemble that predicts a step, alone or as a rough simulator's correction."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
@@ -64,8 +65,8 @@ class RoughSimulator(Config):
     def __call__(self, obs: Obs, action: jax.Array) -> tuple[Obs, jax.Array, jax.Array]:
         """The successor, the reward, and whether the step terminates."""
         key, state = jax.random.key(0), self.state_of(obs)
-        wanted = jax.tree.structure(jax.eval_shape(self.env.reset, jax.random.clone(key))[1])
-        if (given := jax.tree.structure(state)) != wanted:
+        wanted: Tree = jax.tree.structure(jax.eval_shape(self.env.reset, jax.random.clone(key))[1])
+        if wanted != (given := jax.tree.structure(state)):
             raise InputError(f"state_of gives {given}, but a state of {self.env.name} is {wanted}")
         step = self.env.step(key, state, action)
         return step.next_obs, step.reward, step.terminated
@@ -128,12 +129,7 @@ class DynamicsModel(Config):
                 real := f"{spec.observation} and {spec.action}"
             ):
                 raise InputError(f"the simulator has {mine}, but the environment has {real}")
-
-        def once(key: Key) -> Imagined:
-            obs, action = zeros(spec.observation, 1), zeros(spec.action, 1)
-            return self.sample(spec, *self.init(spec, key), key, obs, action)
-
-        jax.eval_shape(once, jax.random.key(0))
+        _one_step.eval_shape(self, spec)
 
     def init(self, spec: Spec, key: Key) -> tuple[Params, Statistics]:
         """Fresh parameters, stacked along a first axis for the members, and empty statistics."""
@@ -170,7 +166,7 @@ class DynamicsModel(Config):
         loss, surprise = total / jnp.maximum(steps.count, 1)
         return loss, surprise
 
-    def build_optimizer(self, rate: Scalar = 0.0) -> Optimizer:
+    def build_optimizer(self, rate: Tree = 0.0) -> Optimizer:
         """The optimiser at this step size."""
         return Optimizer(self.optimizer, rate)
 
@@ -372,6 +368,14 @@ class DynamicsModel(Config):
         return values, guesses, counted | {_NEXT_MASK: goes_on}
 
 
+@functools.partial(jax.jit, static_argnames="spec")
+def _one_step(model: DynamicsModel, spec: Spec) -> Imagined:
+    """Tracing this calls every function of the user's, and checks what it gives."""
+    init_key, key = jax.random.split(jax.random.key(0))
+    obs, action = zeros(spec.observation, 1), zeros(spec.action, 1)
+    return model.sample(spec, *model.init(spec, init_key), key, obs, action)
+
+
 def _scalars(source: str, given: Tree, space: Leaf) -> jax.Array:
     """One number for each step, `[B]`."""
     if not isinstance(given, jax.Array) or given.size != len(given):
@@ -395,7 +399,7 @@ def _simulated(simulator: Function, spec: Spec, obs: Obs, action: jax.Array) -> 
             ("reward", "terminated"), (Box(()), _FLAG), more, strict=False
         )
     }
-    ended = guesses.get("terminated", zeros(_FLAG, len(action)))
+    ended: Tree = guesses.get("terminated", zeros(_FLAG, len(action)))
     next_obs = cast("next_obs", next_obs, spec.observation)
     return guesses | {"next_obs": harmless_successor(next_obs, ended, spec.observation)}
 

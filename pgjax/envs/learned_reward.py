@@ -8,6 +8,7 @@ import numpy as np
 from flax import serialization
 
 from pgjax.core import checks
+from pgjax.core.checks import Fraction
 from pgjax.core.config import Leaves
 from pgjax.core.env import Env, Step
 from pgjax.core.keys import Key
@@ -39,6 +40,8 @@ class LearnedReward(Env):
     """The torso of a `networks.RewardNetwork`."""
     weights: Leaves
     """Its parameters."""
+    gamma: Fraction
+    """The discount by which an ending's worth was summed."""
     statistics: Leaves = None
     """The moments by which it standardises observations, if it does."""
     uses_action: bool = False
@@ -51,7 +54,9 @@ class LearnedReward(Env):
         weights = {part: params[part] for part in ("step", "ending")}
         # Stored text holds dicts of arrays, and no other pytree.
         statistics = serialization.to_state_dict(network.normalizer)["obs"]
-        return cls(env, network.torso, *jax.device_get((weights, statistics)), network.uses_action)
+        weights, statistics = jax.device_get((weights, statistics))
+        gamma: Tree = network.gamma
+        return cls(env, network.torso, weights, gamma, statistics, network.uses_action)
 
     @property
     def name(self) -> str:
@@ -73,7 +78,7 @@ class LearnedReward(Env):
         """The learned rewards of `[B]` steps."""
         empty = Normalizer.empty(self.spec, self.statistics is not None)
         normalizer = serialization.from_state_dict(empty, {"obs": self.statistics, "reward": None})
-        network = RewardNetwork(self.network, self.spec, normalizer, self.uses_action)
+        network = RewardNetwork(self.network, self.spec, normalizer, self.gamma, self.uses_action)
         return network(self.weights, obs, action, terminated)
 
     def reset(self, key: Key) -> tuple[Obs, Observed]:

@@ -172,7 +172,7 @@ class Demonstrations(Config):
         next_obs = as_rows(cast("next_obs", self.next_obs, spec.observation), spec.observation)
         (obs, action, _), never = self.labelled(spec), jnp.zeros(len(self), bool)
         reward = jnp.asarray(never if self.reward is None else self.reward, np.float32).ravel()
-        return Transition(obs, action, reward, next_obs, self.terminated, never)
+        return Transition(obs, action, reward, next_obs, jnp.asarray(self.terminated, bool), never)
 
     def sample_steps(self, key: Key, count: int, spec: Spec) -> Transition:
         """`count` of the `steps`, drawn with replacement."""

@@ -21,5 +21,6 @@ from .pair import one_pass as one_pass
 from .recurrent import Cell as Cell
 from .recurrent import Unrolled as Unrolled
 from .rewards import RewardNetwork as RewardNetwork
+from .rewards import absorbing_horizon as absorbing_horizon
 from .value_heads import Estimate as Estimate
 from .value_heads import ValueHead as ValueHead

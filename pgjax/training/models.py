@@ -69,10 +69,11 @@ def fit_model(
     )
     with edits.current((model, env)):
         model.check(spec)
-        fresh = _init(model, spec, init_key)
-        starts = LearnedEnv.of(model, *fresh, env, starts).starts  # refuses bad ones at once
+        params, statistics = _init(model, spec, init_key)
+        # Bad starts are refused here, before the long work.
+        starts = LearnedEnv.of(model, params, statistics, env, starts).starts
         params, statistics, errors = jax.device_get(
-            _fit(model, spec, updates, *fresh, fit_key, *parts)
+            _fit(model, spec, updates, params, statistics, fit_key, *parts)
         )
     if not all(np.isfinite(x).all() for x in jax.tree.leaves(params)):
         raise InputError(

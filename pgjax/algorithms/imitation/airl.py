@@ -27,7 +27,7 @@ _LEAST_LOG_PROB = -50.0
 
 class AIRLState(pg.WrappedState):
     params: Params
-    """The discriminator's: "step" is g, "ending" e and "potential" h. The learner's is `inner`."""
+    """The discriminator's: as `networks.RewardNetwork` lays them out."""
     opt_state: optax.OptState
     normalizer: ops.Normalizer
 
@@ -35,15 +35,16 @@ class AIRLState(pg.WrappedState):
 class AIRL(pg.Wrapper[AIRLState], name="airl"):
     """Adversarial inverse RL (Fu et al. 2018): a reward that outlasts a change of the dynamics.
 
-        f = g(s) + γ h(s′) − h(s),   or g(s) + e(s, a) − h(s) if the step terminates
-        D = exp f / (exp f + π(a|s))
+        D = exp f / (exp f + π(a|s)),   f = g(s) + γ h(s′) − h(s)
 
     D takes `num_updates` steps on −log D(expert) − log(1 − D(learner)), and `learner` then learns
     from its rollout with the reward f − log π. A replay learner gets f, computed when a step is
-    drawn, and keeps its own way of exploring.
+    drawn, and keeps its own way of exploring. h takes up what depends on the dynamics, which
+    leaves the reward in g.
 
-    h takes up what depends on the dynamics, which leaves the reward in g. e is the value of the
-    absorbing state that an ending leads to, so endings are sought or avoided as the expert's are.
+    A termination leads to an absorbing state (Kostrikov et al. 2019). A learned e(s, a) stands for
+    γ h there. D judges one step in that state by the logit u(s, a), which is then earned for ever.
+    So each ending is sought or avoided as the expert does it, whatever the sign of g.
     """
 
     demonstrations: DemonstrationsOrPath = None
@@ -55,7 +56,7 @@ class AIRL(pg.Wrapper[AIRLState], name="airl"):
     uses_action: bool = False
     """Whether g takes the action too. It can then absorb h, and may not suit other dynamics."""
     network: Torso = pg.MLP((32, 32))
-    """The torso of each of g, e and h. It takes its inputs as one vector."""
+    """The torso of g, of h, and of e and u. It takes its inputs as one vector."""
     learning_rate: Rate = 3e-3
     """The discriminator's step size."""
     optimizer: OptimizerChoice = "adam"
@@ -88,10 +89,12 @@ class AIRL(pg.Wrapper[AIRLState], name="airl"):
                 raise pg.InputError(f"demonstrations: {self.name} also needs the array {name}")
 
     def reward_network(self, state: AIRLState) -> networks.RewardNetwork:
-        return networks.RewardNetwork(self.network, state.spec, state.normalizer, self.uses_action)
+        return networks.RewardNetwork(
+            self.network, state.spec, state.normalizer, self.learner.gamma, self.uses_action
+        )
 
     def learned_env(self, state: AIRLState, env: pg.Env) -> pg.LearnedReward:
-        """`env` with the reward g + terminated · e. It needs the same spaces, and nothing else."""
+        """`env` with the learned reward, without h. It needs the same spaces, and nothing else."""
         return pg.LearnedReward.of(self.reward_network(state), state.params, env)
 
     def log_prob(self, state: AIRLState, steps: pg.Transition) -> jax.Array:
@@ -107,13 +110,20 @@ class AIRL(pg.Wrapper[AIRLState], name="airl"):
             return jnp.maximum(each.reshape(len(each), -1).sum(-1), _LEAST_LOG_PROB * space.size)
         return jnp.maximum(policy.log_prob(action), _LEAST_LOG_PROB * action[0].size)
 
-    def shaped_rewards(self, state: AIRLState, steps: pg.Transition) -> jax.Array:
-        """f for `[B]` steps."""
-        return self.reward_network(state).shaped(state.params, steps, self.learner.gamma)
+    def logits(self, state: AIRLState, steps: pg.Transition) -> tuple[jax.Array, jax.Array]:
+        """log D − log(1 − D): f − log π for `[B]` steps, and u for their absorbing states."""
+        shaped, absorbed = self.reward_network(state).shaped(state.params, steps)
+        return shaped - self.log_prob(state, steps), absorbed
 
-    def logits(self, state: AIRLState, steps: pg.Transition) -> jax.Array:
-        """log D − log(1 − D) = f − log π for `[B]` steps."""
-        return self.shaped_rewards(state, steps) - self.log_prob(state, steps)
+    def rewards(self, state: AIRLState, steps: pg.Transition) -> jax.Array:
+        """What the learner gets for `[B]` steps."""
+        shaped, absorbed = self.reward_network(state).shaped(state.params, steps)
+        horizon = networks.absorbing_horizon(self.learner.gamma, state.spec.max_steps)
+        reward = shaped + jnp.where(steps.terminated, horizon * absorbed, 0)
+        # −log π is the policy's entropy only on its own fresh steps, and replayed ones are not.
+        return (
+            reward if experience.has_replay(state.inner) else reward - self.log_prob(state, steps)
+        )
 
     def build_optimizer(self) -> ops.Optimizer:
         return ops.Optimizer(self.optimizer, self.learning_rate, self.max_grad_norm)
@@ -148,11 +158,13 @@ class AIRL(pg.Wrapper[AIRLState], name="airl"):
             own = own.replace(log_prob=None, time=None, valid=None, extras={})
             # One batch for both, as batch statistics would otherwise tell them apart.
             both = jax.tree.map(lambda *x: jnp.concatenate(x), shown, own)
+            sign = jnp.repeat(jnp.array([-1, 1], jnp.float32), count)
 
             def loss(params: Params) -> jax.Array:
                 training = networks.in_training(params, dropout_key)
-                logits = self.logits(state.replace(params=training, inner=learner), both)
-                return jnp.mean(jax.nn.softplus(-logits[:count]) + jax.nn.softplus(logits[count:]))
+                logits, absorbed = self.logits(state.replace(params=training, inner=learner), both)
+                each = jax.nn.softplus(sign * logits)
+                return (each + both.terminated * jax.nn.softplus(sign * absorbed)).sum() / count
 
             value, grads = jax.value_and_grad(loss)(state.params)
             new = self.build_optimizer().apply_gradients(state, grads, loss)
@@ -167,11 +179,7 @@ class AIRL(pg.Wrapper[AIRLState], name="airl"):
             discriminate, state, jax.random.split(key, self.num_updates)
         )
 
-        # −log π is the policy's entropy only on its own fresh steps, and replayed ones are not.
-        if experience.has_replay(learner):
-            rewards = jax.tree_util.Partial(type(self).shaped_rewards, self, state)
-        else:
-            rewards = jax.tree_util.Partial(type(self).logits, self, state.replace(inner=learner))
+        rewards = jax.tree_util.Partial(type(self).rewards, self, state.replace(inner=learner))
         learner, learned = experience.update_relabelled(
             self.learner.update, learner, batch, rewards
         )

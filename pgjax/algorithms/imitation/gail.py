@@ -115,7 +115,7 @@ class GAIL(pg.Wrapper[GAILState], name="gail"):
         reward, gamma = _REWARDS[self.reward](logits[:, 0]), self.learner.gamma
         if not self.absorbing:
             return reward
-        horizon = gamma / jnp.where(gamma < 1, 1 - gamma, 1 / state.spec.max_steps)
+        horizon = networks.absorbing_horizon(gamma, state.spec.max_steps)
         return reward[:-1] + jnp.where(steps.terminated, horizon * reward[-1], 0)
 
     def build_optimizer(self) -> ops.Optimizer:
