@@ -107,7 +107,8 @@ class LearnedEnv(Env):
         statistics = {k: Moments(jnp.float32(0), **x) for k, x in self.statistics.items()}
         action = jnp.reshape(action, self.spec.action.shape)
         rows = jax.tree.map(lambda x: jnp.asarray(x)[None], (state.obs, action))
-        drawn = self.model.sample(self.spec, self.weights, statistics, step_key, *rows)
+        weights = jax.tree.map(jnp.asarray, self.weights)  # stored ones are NumPy's
+        drawn = self.model.sample(self.spec, weights, statistics, step_key, *rows)
         next_obs, reward, terminated, disagreement = jax.tree.map(lambda x: x[0], drawn)
         truncated = (state.time + 1 >= self.spec.max_steps) & ~terminated
         going_on = Imagining(next_obs, state.time + 1)

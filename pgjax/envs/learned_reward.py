@@ -79,7 +79,7 @@ class LearnedReward(Env):
         empty = Normalizer.empty(self.spec, self.statistics is not None)
         normalizer = serialization.from_state_dict(empty, {"obs": self.statistics, "reward": None})
         network = RewardNetwork(self.network, self.spec, normalizer, self.gamma, self.uses_action)
-        return network(self.weights, obs, action, terminated)
+        return network(jax.tree.map(jnp.asarray, self.weights), obs, action, terminated)
 
     def reset(self, key: Key) -> tuple[Obs, Observed]:
         obs, state = self.inner.reset(key)
