@@ -31,6 +31,7 @@ from .algorithms.base import EpisodeAlgorithm as EpisodeAlgorithm
 from .algorithms.base import OfflineAlgorithm as OfflineAlgorithm
 from .algorithms.base import RolloutAlgorithm as RolloutAlgorithm
 from .algorithms.base import algorithm as algorithm
+from .algorithms.imitation.airl import AIRL as AIRL
 from .algorithms.imitation.bc import BehaviourCloning as BehaviourCloning
 from .algorithms.imitation.dagger import DAgger as DAgger
 from .algorithms.imitation.gail import GAIL as GAIL
@@ -42,6 +43,7 @@ from .algorithms.planning.alphazero import AlphaZero as AlphaZero
 from .algorithms.planning.dyna import DynaQ as DynaQ
 from .algorithms.planning.dyna import DynaQPlus as DynaQPlus
 from .algorithms.planning.learned_mcts import LearnedMCTS as LearnedMCTS
+from .algorithms.planning.mbpo import MBPO as MBPO
 from .algorithms.planning.mcts import MCTS as MCTS
 from .algorithms.policy_gradient.exact import ExactNPG as ExactNPG
 from .algorithms.policy_gradient.exact import ExactPG as ExactPG
@@ -77,6 +79,7 @@ from .algorithms.value.pqn import PQN as PQN
 from .algorithms.value.pqn import RecurrentPQN as RecurrentPQN
 from .algorithms.wrappers.base import WrappedState as WrappedState
 from .algorithms.wrappers.base import Wrapper as Wrapper
+from .algorithms.wrappers.learners import check_learner as check_learner
 from .algorithms.wrappers.per_episode import PerEpisode as PerEpisode
 from .algorithms.wrappers.self_play import SelfPlay as SelfPlay
 from .analysis import statistics as statistics
@@ -103,6 +106,8 @@ from .core.spec import Spec as Spec
 from .core.state import TrainState as TrainState
 from .core.transition import Transition as Transition
 from .envs.discretized import Discretized as Discretized
+from .envs.dynamics import DynamicsModel as DynamicsModel
+from .envs.dynamics import RoughSimulator as RoughSimulator
 from .envs.finite import FiniteMDP as FiniteMDP
 from .envs.games.matrix import MatrixGame as MatrixGame
 from .envs.games.opponents import LiveAgent as LiveAgent
@@ -118,6 +123,8 @@ from .envs.games.rules import Game as Game
 from .envs.games.rules import Move as Move
 from .envs.games.versus import Versus as Versus
 from .envs.gridworld import gridworld as gridworld
+from .envs.learned import LearnedEnv as LearnedEnv
+from .envs.learned_reward import LearnedReward as LearnedReward
 from .envs.make import environment_names as environment_names
 from .envs.make import make as make
 from .envs.playground import Playground as Playground
@@ -180,6 +187,7 @@ from .storage.agents import save_agent as save_agent
 from .storage.experts import Expert as Expert
 from .storage.experts import record as record
 from .training.evaluate import evaluate as evaluate
+from .training.models import fit_model as fit_model
 from .training.ratings import Ratings as Ratings
 from .training.ratings import round_robin as round_robin
 from .training.train import train as train

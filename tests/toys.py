@@ -154,6 +154,13 @@ def light(algo):
     fields, most = algo.fields(), {"batch_size": 16, "num_updates": 2, "policy_delay": 2}
     if not {"buffer_size", "dataset"} & fields.keys():
         return algo
+    if "model" in fields:
+        small = {"network": pg.MLP((8,)), "members": 2, "batch_size": 8}
+        model, learner = (
+            algo.model.replace(**small),
+            light(algo.learner).replace(network=pg.MLP((8,))),
+        )
+        return algo.replace(model=model, learner=learner, rollouts=4, horizon=2, buffer_size=64)
     return algo.replace(**{k: min(x, fields[k]) for k, x in most.items() if k in fields})
 
 

@@ -37,6 +37,9 @@ from .on_policy import policy_gradient as policy_gradient
 from .on_policy import values_along as values_along
 from .population import flat_params as flat_params
 from .population import with_flat_params as with_flat_params
+from .relabelling import has_replay as has_replay
+from .relabelling import sample_valid as sample_valid
+from .relabelling import update_relabelled as update_relabelled
 from .replay import Drawn as Drawn
 from .replay import Replay as Replay
 from .replay import check_buffer as check_buffer

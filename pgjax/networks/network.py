@@ -16,6 +16,7 @@ from pgjax.core.trees import Obs, Params
 from pgjax.networks.layers import initializer
 from pgjax.networks.modules import has_training_mode, in_training, is_nnx_factory, module_for
 from pgjax.networks.recurrent import GRU, LSTM, Cell, Unrolled
+from pgjax.networks.residual import ResNet
 from pgjax.networks.torsos import CNN, MLP, Linear, SimBa
 from pgjax.ops.optimizers import STATISTICS
 
@@ -23,6 +24,7 @@ AnyTorso = nn.Module | Linear | Cell | Callable[..., object]
 Memory = jax.Array | Unrolled | None
 
 _NAMED = {"mlp": MLP, "cnn": CNN, "linear": Linear, "simba": SimBa, "gru": GRU, "lstm": LSTM}
+_NAMED["resnet"] = ResNet
 
 
 def _check_torso(name: str, value: object) -> object:
