@@ -21,7 +21,7 @@ def tic_tac_toe() -> bool:
     """On each seed, no line of play beats AlphaZero, from either side."""
     env = pg.make("pgx:tic_tac_toe", opponent="perfect")
     algo, solution = pg.preset("alphazero", env), pg.exact.minimax(env)
-    results = pg.sweep(algo, env, seeds=SEEDS, evaluations=1, episodes=1000, progress=False)
+    results = pg.sweep("alphazero", env, seeds=SEEDS, evaluations=1, episodes=1000, progress=False)
 
     def worst_case(state: pg.TrainState) -> np.ndarray:
         moves = algo.plan(state, solution.boards, solution.obs, KEY).action
@@ -73,7 +73,7 @@ def one_player() -> bool:
 
 def _beats_untrained(name: str, env: pg.Env, bar: float) -> bool:
     algo = pg.preset(name, env)
-    results = pg.sweep(algo, env, seeds=SEEDS, evaluations=1, episodes=64, progress=False)
+    results = pg.sweep(name, env, seeds=SEEDS, evaluations=1, episodes=64, progress=False)
     iqm, low, high = results.summary().iloc[0][["iqm", "iqm_low", "iqm_high"]]
     control = pg.evaluate(algo, algo.init(KEY, env), env, KEY, 64).mean()
     header("Algorithm", "Environment", "IQM return", "Untrained")

@@ -179,3 +179,28 @@ def test_a_run_keeps_the_generator_that_it_was_asked_for(kind, tmp_path):
     loaded = pg.load_agent(tmp_path / "agent.npz")[1]
     assert jax.random.key_impl(loaded.key) == kind
     assert_identical(pg.train(algo, env, steps=100, state=loaded, evaluations=0)[0], whole)
+
+
+def test_bfloat16_products_are_those_of_the_rounded_inputs():
+    x = np.random.default_rng(0).normal(size=(5, 32)).astype(np.float32)
+    network = pg.networks.Network(pg.MLP((16,), lambda x: x, bfloat16=True), pg.Box((32,)), None)
+    params = network.init(jax.random.key(0))
+    kernel = np.asarray(next(leaf for leaf in jax.tree.leaves(params) if leaf.ndim == 2))
+    rounded = [array.astype(jnp.bfloat16).astype(float) for array in (x, kernel)]
+    np.testing.assert_allclose(network(params, x), rounded[0] @ rounded[1], rtol=2**-8)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(params)} == {"float32"}
+    assert np.abs(network(params, x) - x @ kernel).max() > 1e-3
+
+
+def test_a_residual_tower_equals_flaxs_padded_convolutions():
+    x = np.random.default_rng(0).normal(size=(2, 4, 5, 3)).astype(np.float32)
+    tower, key = pg.ResNet(4, 1, 6), jax.random.key(0)
+    params = jax.tree.map(lambda x: x + 0.1 * jax.random.normal(key, x.shape), tower.init(key, x))
+
+    def layer(module, name, x):
+        return module.apply({"params": params["params"][name]}, x)
+
+    y, conv = layer(nn.Conv(4, (3, 3)), "Conv_0", x), nn.Conv(4, (3, 3))
+    y += layer(conv, "Conv_2", nn.relu(layer(conv, "Conv_1", nn.relu(y))))
+    expected = nn.relu(layer(nn.Dense(6), "Dense_0", nn.relu(y).reshape(2, -1)))
+    np.testing.assert_allclose(tower.apply(params, x), expected, atol=1e-4)

@@ -41,17 +41,23 @@ def _sparse(gain: float, key: Key, shape: Sequence[int], dtype: Tree = jnp.float
     return jnp.where(is_kept, values, 0).reshape(shape)
 
 
+def _rounded_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """The result is bfloat16 too, so that both products of the gradient are."""
+    return (x.astype(jnp.bfloat16) @ kernel.astype(jnp.bfloat16)).astype(jnp.float32)
+
+
 class Dense(nn.Module):
     """`[B, inputs] -> [B, features]`, with the parameters of `flax.linen.Dense`."""
 
     features: int
     kernel_init: nn.initializers.Initializer
+    bfloat16: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        return affine(x, kernel, bias)
+        return (_rounded_product(x, kernel) + bias) if self.bfloat16 else affine(x, kernel, bias)
 
 
 class LayerNorm(nn.Module):

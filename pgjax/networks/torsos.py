@@ -47,6 +47,7 @@ _FIELD_CHECKS: dict[str, checks.Check] = {
     "weight_init": checks.one_of("lecun", "orthogonal", "sparse"),
     "dropout": checks.number("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
     "batch_norm": checks.boolean,
+    "bfloat16": checks.boolean,
     "width": checks.size,
     "blocks": checks.size,
 }
@@ -73,7 +74,7 @@ class _Stack(nn.Module):
 
         x = renormalized(as_vectors(inputs))
         for width in self.hidden:
-            x = Dense(width, initializer(self.weight_init, None))(x)
+            x = Dense(width, initializer(self.weight_init, None), self.bfloat16)(x)
             x = renormalized(self._activate(nn.Dropout(self.dropout)(x, not train)))
         return x
 
@@ -94,6 +95,8 @@ class MLP(_Stack):
     """The share of each layer's units that training drops, before any standardising."""
     batch_norm: bool = False
     """Whether batch renormalisation follows the input and each activation."""
+    bfloat16: bool = False
+    """Whether the matrix products are in bfloat16. The weights stay float32."""
 
     @nn.compact
     def __call__(self, x: Obs, train: bool = False) -> jax.Array:
@@ -112,16 +115,18 @@ class SimBa(_Stack):
     """The width between the blocks."""
     blocks: int = 1
     """Their number."""
+    bfloat16: bool = False
+    """As for `MLP`."""
 
     @nn.compact
     def __call__(self, x: Obs) -> jax.Array:
         x, he = (
-            Dense(self.width, initializer("lecun", None))(as_vectors(x)),
+            Dense(self.width, initializer("lecun", None), self.bfloat16)(as_vectors(x)),
             initializer("lecun", 2**0.5),
         )
         for _ in range(self.blocks):
-            inside = jax.nn.relu(Dense(4 * self.width, he)(LayerNorm()(x)))
-            x += Dense(self.width, he)(inside)
+            inside = jax.nn.relu(Dense(4 * self.width, he, self.bfloat16)(LayerNorm()(x)))
+            x += Dense(self.width, he, self.bfloat16)(inside)
         return LayerNorm()(x)
 
 
@@ -149,6 +154,8 @@ class CNN(_Stack):
     dropout: float = 0.0
     """As for `MLP`, in the dense layers."""
     batch_norm: bool = False
+    """As for `MLP`, in the dense layers."""
+    bfloat16: bool = False
     """As for `MLP`, in the dense layers."""
 
     def __post_init__(self) -> None:

@@ -92,5 +92,8 @@ def _convolution(sides: tuple[int, ...], like: MLP) -> CNN:
     while max(sides) > _LARGEST_SIDE and min(sides) >= _SMALLEST_IMAGE:
         sides, halvings = tuple((side - 1) // 2 for side in sides), halvings + 1
     channels = (16, *[32] * (halvings - 1))
-    kept = {x: getattr(like, x) for x in ("layer_norm", "weight_init", "dropout", "batch_norm")}
+    kept = {
+        x: getattr(like, x)
+        for x in ("layer_norm", "weight_init", "dropout", "batch_norm", "bfloat16")
+    }
     return CNN(channels, (64,), stride=2 if halvings else 1, **kept)
