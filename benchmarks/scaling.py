@@ -2,7 +2,9 @@
 
 import json
 import sys
+from collections.abc import Callable
 
+import jax
 from common import header, in_new_process, peak_megabytes, row, timed
 
 import pgjax as pg
@@ -23,7 +25,30 @@ def measure(name: str, grown: str) -> tuple[float, float]:
     return timed(pg.sweep, algo, env, steps, seeds)[1], peak_megabytes()
 
 
+def loop(buffer_size: int, calls: int = 5000) -> list[float]:
+    """Microseconds for each `step` of a Python loop, and under a `jit` that copies the buffer."""
+    algo, env = pg.DQN(buffer_size=buffer_size, learning_starts=1), pg.make("CartPole-v1")
+
+    def seconds(step: Callable[..., tuple], count: int) -> float:
+        def run() -> None:
+            state = algo.init(jax.random.key(0), env)
+            for _ in range(count):
+                state, _ = step(state, env)
+            jax.block_until_ready(state)
+
+        return min(timed(run)[1] for _ in range(2)) / count
+
+    return [1e6 * seconds(algo.step, calls), 1e6 * seconds(jax.jit(algo.step), calls // 50)]
+
+
+def loops() -> None:
+    header("`buffer_size`", "A `step`, µs", "Copying the buffer, µs")
+    for size in 10**3, 10**4, 10**5, 10**6, 10**7:
+        row(f"{size:,}", *(f"{x:,.0f}" for x in loop(size)))
+
+
 def main() -> None:
+    loops()
     header("Algorithm", "Ten times", "Seconds", "Factor", "Peak MB")
     for name, sizes in BASE.items():
         before, small = in_new_process("scaling.py", name, "nothing")

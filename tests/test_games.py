@@ -153,7 +153,9 @@ def test_an_untrained_guided_search_finds_the_minimax_moves(search):
 
 def test_alphazeros_targets_equal_a_plain_loop():
     env = pg.make(Boxes())
-    algo = pg.AlphaZero(num_envs=3, num_steps=20, simulations=4, gamma=0.9, random_moves=0.3)
+    algo = pg.AlphaZero(
+        num_envs=3, num_steps=20, simulations=4, gamma=0.9, random_moves=0.3, td_lambda=0.8
+    )
     state, batch = algo.collect(algo.init(KEY, env), env)
     targets, later = jax.device_get((algo.targets(state, batch), algo.value(state, batch.next_obs)))
     batch, strayed = jax.device_get(batch), 0
@@ -304,3 +306,34 @@ def test_a_move_that_changes_the_positions_type_is_named():
 
     with pytest.raises(pg.InputError, match=r"Drifting\.move returns the position"):
         moved(Drifting(), KEY, opened(Drifting(), KEY, 0)[0], jnp.int32(0))
+
+
+class Misere(Nim):
+    last: float = 1.0
+
+    def move(self, key, position, action):
+        move = super().move(key, position, action)
+        return move._replace(reward=self.last * move.over)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("algo", [pg.MCTS(simulations=50), pg.AlphaZero()], ids=lambda x: x.name)
+def test_a_planner_searches_the_game_that_it_plays_and_not_the_one_it_was_made_for(algo):
+    usual = pg.make(Misere(stones=3), opponent="perfect", side="first")
+    state, inverted = algo.init(KEY, usual), usual.with_params(last=-1.0)
+    assert pg.evaluate(algo, state, inverted, KEY, 4).tolist() == [1] * 4
+    rated = pg.round_robin(inverted, {"a": (algo, state), "b": "perfect"}, games=4, opening=0)
+    assert rated.pairs["return"][0] == 0
+
+
+@pytest.mark.exhaustive
+def test_fine_tuned_self_play_meets_no_untrained_self_and_agents_make_a_grid(tmp_path):
+    env, learner = pg.make(Nim(stones=7)), pg.QLearning(num_envs=8, learning_rate=0.5)
+    algo = pg.SelfPlay(learner, past_share=1.0, snapshot_period=4000)
+    state, _ = pg.train(algo, env, KEY, 20_000, evaluations=0)
+    pg.save_agent(tmp_path / "a.npz", algo, state, env)
+    log = pg.sweep(algo, env, 3000, 1, start=tmp_path / "a.npz", evaluations=1).to_dataframe()
+    assert abs(log["train_return"][0]) < 0.15
+    grid = {"env.opponent": [(algo, algo.init(KEY, env)), (algo, state)]}
+    weak, strong = pg.sweep(learner, env, 8, 1, grid, evaluations=1, episodes=200).scores()["score"]
+    assert weak > strong + 0.4

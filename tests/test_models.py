@@ -165,7 +165,9 @@ def test_known_functions_are_used_and_get_the_successor_of_a_termination():
     env = pg.fit_model(data, spec, KEY, SMALL.replace(**known), updates=200)
     step = draws(env, 1, 1)
     assert step.terminated.mean() > 0.99 and np.all(step.reward == 10 * step.next_obs)
-    assert set(env.held_out) == {"next_obs"} and set(np.asarray(env.starts)) == {0}
+    assert set(env.held_out) == {"next_obs", "reward", "terminated"} and set(
+        np.asarray(env.starts)
+    ) == {0}
 
 
 @pytest.mark.exhaustive

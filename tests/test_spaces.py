@@ -78,7 +78,7 @@ def taught(algo, env):
 
 CLASSES = {type(pg.algorithm(name)): name for name in reversed(pg.algorithm_names())}
 # These need continuous actions, or an MDP's tables.
-UNSUITED = {"sac", "tqc", "redq", "droq", "crossq", "td3", "ddpg", "td3-bc", "mbpo"}
+UNSUITED = {"sac", "tqc", "redq", "droq", "crossq", "td3", "ddpg", "td3-bc", "mbpo", "self-play"}
 UNSUITED |= {"exact-pg", "exact-npg", "maxent-irl"}
 
 

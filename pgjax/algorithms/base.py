@@ -126,6 +126,10 @@ class Algorithm[State: TrainState](Config):
         """`act` in the running environments. A planner overrides this to see their states."""
         return self.act(state, running.obs, running.memory, explore)
 
+    def facing(self, state: State, env: Env) -> State:
+        """The state with which it decides in this environment. A planner puts the simulator in."""
+        return state
+
     @property
     def remembers(self) -> bool:
         """Whether the policy depends on earlier observations."""

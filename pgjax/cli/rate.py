@@ -16,7 +16,7 @@ def run(options: argparse.Namespace) -> None:
     env = make(options.env, **environment_changes(options))
     players = once_each("player", (x for word in options.players for x in _players(word, env.name)))
     ratings = round_robin(env, players, **given(options, "games", "opening"))
-    print_frame("Games", ratings.pairs)
+    print_frame(f"Games, each begun with {ratings.opening} random moves", ratings.pairs)
     table = ratings.table.round({"elo": 0, "elo_low": 0, "elo_high": 0})
     print_frame("Ratings, with 95% intervals", table.rename_axis("player").reset_index())
 

@@ -28,7 +28,7 @@ class Discretized(Env):
     """The values of each element, evenly spaced, with both bounds among them."""
 
     def validate(self) -> None:
-        if not np.isfinite(self.inner.spec.box.bounds).all():
+        if not np.isfinite(np.array(self.inner.spec.box.bounds)).all():
             raise InputError(f"the actions of {self.inner.name} have no bounds to divide")
 
     @property

@@ -212,7 +212,7 @@ class DynamicsModel(Config):
     def errors(
         self, spec: Spec, params: Params, statistics: Statistics, steps: Transition
     ) -> Metrics:
-        """How far the members' mean is from `steps [B]`, for each array that is learned.
+        """How far the members' mean is from `steps [B]`, or a known function is from them.
 
         That is the root mean square for numbers, and the share of wrong ones for indices and flags.
         """
@@ -226,6 +226,11 @@ class DynamicsModel(Config):
                 )
                 mean = mean_or_nan(jnp.where(rows, each, 0).sum(), rows.sum())
                 errors[name] = jnp.sqrt(mean) if isinstance(part, Amount) else mean
+        known = self._known(spec, steps.obs, spec.action.clip(steps.action), steps.next_obs)
+        for name, given in known.items():
+            each = (given.astype(jnp.float32) - getattr(steps, name)) ** 2
+            mean = each.mean(where=steps.valid)
+            errors[name] = jnp.sqrt(mean) if name == "reward" else mean
         return jax.lax.stop_gradient(errors)
 
     def sample(
@@ -253,13 +258,19 @@ class DynamicsModel(Config):
                 if name == _NEXT_MASK:
                     values[name] = _with_an_action(spec, values[name], found.probs[..., 1])
         next_obs = unflatten_dict(values, sep="/")["next_obs"]
-        for name, field in ("reward", "reward"), ("terminated", "termination"):
-            if known := getattr(self, field):
-                given = jax.vmap(known)(obs, action, next_obs)
-                values[name] = _scalars(f"the model's {field}", given, parts[name].space)
+        values |= self._known(spec, obs, action, next_obs)
         size = sum(math.prod(parts[name].space.shape) for name in self._stages(spec)["successor"])
         disagreement = jnp.sqrt(jax.lax.stop_gradient(jnp.stack(variances).sum(0) / size))
         return Imagined(next_obs, values["reward"], values["terminated"], disagreement)
+
+    def _known(self, spec: Spec, *steps: Tree) -> dict[str, jax.Array]:
+        """What the user's functions give for observations, actions and successors `[B]`."""
+        parts, fields = self._parts(spec), {"reward": "reward", "terminated": "termination"}
+        return {
+            name: _scalars(f"the model's {field}", jax.vmap(known)(*steps), parts[name].space)
+            for name, field in fields.items()
+            if (known := getattr(self, field))
+        }
 
     @property
     def _reads_endings(self) -> bool:

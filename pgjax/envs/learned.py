@@ -95,7 +95,8 @@ class LearnedEnv(Env):
 
     def state_at(self, obs: Obs) -> Imagining:
         """The state at an observation, such as a real one to plan from."""
-        return Imagining(cast("obs", obs, self.spec.observation), jnp.int32(0))
+        obs = cast("obs", obs, self.spec.observation)
+        return Imagining(obs, jnp.zeros(batch_shape("obs", obs, self.spec.observation), jnp.int32))
 
     def reset(self, key: Key) -> tuple[Obs, Imagining]:
         row = jax.random.randint(key, (), 0, len(jax.tree.leaves(self.starts)[0]))

@@ -9,6 +9,7 @@ from pgjax.core.keys import Key
 from pgjax.core.transition import Transition
 from pgjax.core.trees import Obs, Scalar, Tree
 from pgjax.envs.games.rules import SIGN, Board, Turns, require_perfect_information
+from pgjax.envs.learned import Imagining, LearnedEnv
 from pgjax.ops.uct import uct_search
 
 
@@ -23,8 +24,19 @@ def check_simulator(name: str, env: Env) -> None:
         require_perfect_information(model.game, name)
 
 
-def root_of(model: Env, env_state: Tree) -> Tree:
-    """The state of `model`, from `env.for_planning()`, that goes with a state of either."""
+def model_for(own: Env, env: Env) -> Env:
+    """What to search while playing `env`: that, unless the planner was given a learned model."""
+    return (
+        own
+        if isinstance(own, LearnedEnv) and not isinstance(env, LearnedEnv)
+        else env.for_planning()
+    )
+
+
+def root_of(model: Env, env_state: Tree, obs: Obs) -> Tree:
+    """The state of `model`, from `model_for`, that goes with a state of either."""
+    if isinstance(model, LearnedEnv) and not isinstance(env_state, Imagining):
+        return model.state_at(obs)
     is_match = isinstance(model, Turns) and not isinstance(env_state, Board)
     return env_state.board if is_match else env_state
 
@@ -42,7 +54,7 @@ def tree_search(
 
     In a game the values are those of the player to move, and the other one minimises them.
     """
-    spec, root, is_game = model.spec, root_of(model, root), isinstance(model, Turns)
+    spec, root, is_game = model.spec, root_of(model, root, obs), isinstance(model, Turns)
     if is_game:
         model, depth = model.for_one_episode(), min(depth, spec.max_steps)
 

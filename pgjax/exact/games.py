@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from pgjax.core.env import is_traced
+from pgjax.core.env import Env, is_traced
 from pgjax.core.errors import InputError, quoted
 from pgjax.envs import tables
 from pgjax.envs.games import solving
@@ -16,10 +16,10 @@ from pgjax.envs.games.rules import Game
 from pgjax.envs.games.solving import GameSolution as GameSolution
 from pgjax.envs.games.versus import Versus
 
-Matrix = Versus | MatrixGame | ArrayLike
+Matrix = Env | MatrixGame | ArrayLike
 
 
-def minimax(game: Game | Versus) -> GameSolution:
+def minimax(game: Game | Env) -> GameSolution:
     """Solve a game of perfect information and no chance: Q(s, a) = r ± max Q(s′, ·).
 
     It may have at most 500,000 positions, or fewer if they would take over 512 MB.

@@ -47,6 +47,7 @@ from .resets import check_resets as check_resets
 from .resets import reset_periodically as reset_periodically
 from .rollout import Running as Running
 from .search import check_simulator as check_simulator
+from .search import model_for as model_for
 from .search import root_of as root_of
 from .search import tree_search as tree_search
 from .search import turn_sign as turn_sign

@@ -28,6 +28,7 @@ class Agent(Protocol):
     def initial_memory(self, state: Any, count: int) -> Tree: ...
     def decide(self, state: Any, running: Running, explore: bool) -> tuple[Distribution, Tree]: ...
     def meets(self, state: Any, env: Env) -> Env: ...
+    def facing(self, state: Any, env: Env) -> Any: ...
 
 
 class Collector(Protocol):
@@ -62,6 +63,7 @@ def play_agent(
     check_spaces(state.spec, env)
     keys, memory = jax.random.split(key, count), agent.initial_memory(state, count)
     met = agent.meets(state, env)
+    state = agent.facing(state, met)
     return play(met, lambda running: agent.decide(state, running, explore), keys, memory, **how)
 
 
@@ -107,9 +109,11 @@ class Rollouts:
             )
         if (self.noise is None) != (state.running.noise is None):
             raise InputError("the state was made with another noise_process; make it anew")
+        met = agent.meets(state, env)
+        faced = agent.facing(state, met)
         running, batch, finished = rollout(
-            agent.meets(state, env),
-            lambda running: agent.decide(state, running, True),
+            met,
+            lambda running: agent.decide(faced, running, True),
             state.running,
             key,
             self.num_steps,

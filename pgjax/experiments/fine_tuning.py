@@ -101,7 +101,7 @@ def learned(stored: Arrays, like: Tree) -> Arrays:
         elif have != need and _ESSENTIAL.match(name):
             raise InputError(
                 f"the agent to start from has {have} as {name}, where {need} is needed; the "
-                "network, the spaces and normalize_observations must be the same"
+                "network, the spaces, normalize_observations and any wrapper must be the same"
             )
     return kept
 

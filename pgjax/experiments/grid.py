@@ -20,6 +20,7 @@ from pgjax.core.env import Env
 from pgjax.core.errors import InputError, lookup, once_each, quoted
 from pgjax.core.fields import ENV
 from pgjax.core.files import Arrays
+from pgjax.core.state import TrainState
 from pgjax.core.trees import Tree
 from pgjax.envs.make import make
 from pgjax.experiments.presets import preset, preset_steps
@@ -192,6 +193,8 @@ def label(value: object) -> Label:
         return float(str(number)) if isinstance(number, np.floating) else number.item()
     if isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, tuple) and value and isinstance(value[-1], TrainState):
+        return f"{getattr(value[0], 'name', 'an agent')} after {int(value[-1].steps):,} steps"
     return text.brief(value)
 
 

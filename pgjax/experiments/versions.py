@@ -153,6 +153,8 @@ def other_text(old: Record, new: Record) -> str | None:
         return f"{class_of(old)} has become {class_of(new)}"
     for field in ("algorithm_settings", "env_settings"):
         for was, now in zip(old[field].split(", "), new[field].split(", "), strict=False):
+            if was != now and "array('" in was and "array('" in now:  # hashes tell nothing
+                return f"the values in {re.split('[=:]', _trimmed(was))[0]} have changed"
             if was != now:
                 return f"{_trimmed(was)} has become {_trimmed(now)}"
     return None

@@ -31,6 +31,7 @@ def _record(
     algo: Algorithm, state: TrainState, env: Env, key: Key, length: int, greedy: bool
 ) -> Tree:
     met = algo.meets(state, env).for_one_episode()
+    state = algo.facing(state, met)
 
     def one_step(running: Running, keys: Key) -> Tree:
         actor = functools.partial(algo.decide, state, explore=False)

@@ -14,6 +14,7 @@ from scipy import stats
 import pgjax as pg
 from pgjax.analysis import plots
 from pgjax.analysis.statistics import Estimate
+from pgjax.core.trees import Obs
 from pgjax.experiments.sweep import Algorithms
 
 
@@ -166,7 +167,7 @@ class _OverActions(Protocol):
     def probs(self) -> jax.Array: ...
 
 
-def action_probs(algo: pg.Algorithm, state: pg.TrainState, obs: ArrayLike) -> jax.Array:
+def action_probs(algo: pg.Algorithm, state: pg.TrainState, obs: Obs) -> jax.Array:
     """The probabilities `[..., A]` of a policy over discrete actions."""
     return cast(_OverActions, algo.policy(state, obs)).probs
 

@@ -22,7 +22,7 @@ def run() -> kit.Outcome:
     claims = []
     for ax, (game, well) in zip(axes, GAMES.items(), strict=True):
         env = pg.make("rock-paper-scissors-game", well=well)
-        fond_of_rock = np.outer([1, 1], np.eye(3 + well)[0])
+        fond_of_rock = (1, 0, 0, 0)[: 3 + well] * 2
         learner = pg.A2C(
             network=pg.Linear(lambda obs: jnp.eye(2)[obs["player"]], policy_weights=fond_of_rock),
             optimizer="sgd",

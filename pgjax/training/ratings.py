@@ -33,6 +33,8 @@ class Ratings(NamedTuple):
     """A row for each player: `elo` with its 95% interval, and its share of the points."""
     pairs: pd.DataFrame
     """A row for each pair: the first one's wins, draws and losses, and its mean return."""
+    opening: int
+    """The random moves with which each game began. They can lose it even for perfect play."""
 
     def __repr__(self) -> str:
         return self.table.round({"elo": 0, "elo_low": 0, "elo_high": 0, "points": 3}).to_string()
@@ -82,7 +84,7 @@ def round_robin(
             rows.append((names[one], names[other], *counts, returns.mean()))
     record = pd.DataFrame(rows, columns=["player", "opponent", "wins", "draws", "losses", "return"])
     counts = record[["wins", "draws", "losses"]].to_numpy(float)
-    return Ratings(_rated(np.array(pairs), counts, names), record)
+    return Ratings(_rated(np.array(pairs), counts, names), record, opening)
 
 
 @functools.partial(jax.jit, static_argnames="opening")

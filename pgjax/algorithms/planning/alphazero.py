@@ -38,7 +38,7 @@ class AlphaZeroState(pg.TrainState):
     """Of the value's targets. The critic's output is in units of their root mean square."""
     replay: experience.Replay
     model: pg.Env
-    """The simulator."""
+    """The simulator of `plan`: that of `init`. In play, the environment's own takes its place."""
 
 
 State = AlphaZeroState
@@ -69,7 +69,7 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
     """gumbel, which needs few simulations, or the original puct. Its fields are `search.FIELD`."""
     simulations: Size = 16
     """Simulations for each move."""
-    random_moves: Fraction = 0.05
+    random_moves: Fraction = 0.0
     """The chance in training that a random move is played in place of the search's."""
     learning_rate: Rate = 2e-3
     """The optimiser's step size."""
@@ -79,22 +79,22 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
     """A longer gradient is scaled down to this length."""
     gamma: Fraction = 0.99
     """The discount γ."""
-    td_lambda: Fraction = 0.8
-    """λ: 1 gives whole returns, as in the paper, and 0 the next search's value."""
+    td_lambda: Fraction = 1.0
+    """λ: 1 gives whole returns, as in the paper; 0 the next search's value, which may run away."""
     value_coef: NonNegative = 1.0
     """c_V, the weight of the value's loss."""
     normalize_observations: bool = False
     """Whether to standardise observations by their running statistics."""
-    buffer_size: Size = 20_000
+    buffer_size: Size = 10_000
     """The most steps that replay holds."""
     batch_size: Size = 128
     """Steps in each gradient step."""
-    num_updates: Size = 16
+    num_updates: Size = 32
     """Gradient steps in each iteration."""
-    num_envs: Size = 32
+    num_envs: Size = 4
     """Games, or environments, that run side by side."""
-    num_steps: Size = 16
-    """Moves in each of them between two updates."""
+    num_steps: Size = 128
+    """Moves in each of them between two updates. A return bootstraps at the last."""
 
     def validate(self) -> None:
         super().validate()
@@ -158,8 +158,10 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
             policy = pair.policy(state.params, state.normalizer, obs)
             value = self.unit(state) * pair.value(state.params, state.normalizer, obs)
         actions = spec.choices.member(jnp.arange(spec.num_actions, dtype=jnp.int32))
-        is_plain = isinstance(policy, pg.Categorical)
-        logits = policy.log_probs if is_plain else jax.vmap(policy.log_prob, out_axes=1)(actions)
+        if isinstance(policy, pg.Categorical):
+            logits = policy.log_probs
+        else:
+            logits = jax.vmap(policy.log_prob, out_axes=1)(actions)
         return jnp.maximum(logits, ops.BARRED), value
 
     @functools.partial(jax.jit, static_argnames="explore")
@@ -167,7 +169,7 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
         self, state: State, roots: Tree, obs: Obs, key: Key, explore: bool = False
     ) -> ops.Searched:
         """Search from the environment's states `[N]`, whose observations are `obs`."""
-        spec, model = state.spec, self.meets(state, state.model).for_one_episode()
+        spec, model = state.spec, state.model.for_one_episode()
 
         def expand(key: Key, before: Tree, number: jax.Array) -> Tree:
             (env_state, ended), keys = before, jax.random.split(key, len(number))
@@ -181,8 +183,11 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
             return node, jnp.where(ended, 0, step.reward + rest), discount
 
         logits, value = self.guesses(state, obs)
-        first = experience.root_of(model, roots), jnp.zeros(len(value), bool)
+        first = experience.root_of(model, roots, obs), jnp.zeros(len(value), bool)
         return self.search(key, ops.Node(first, logits, value), expand, self.simulations, explore)
+
+    def facing(self, state: State, env: pg.Env) -> State:
+        return state.replace(model=experience.model_for(state.model, env))
 
     def decide(self, state: State, running: experience.Running, explore: bool) -> tuple[Tree, Tree]:
         spec, key = state.spec, ops.search_keys(state.key, running.memory)[0]
@@ -227,10 +232,11 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
         ).next_key()
 
         def step(state: State, keys: Key) -> tuple[State, Metrics]:
-            obs, weights, target = state.replay.sample(keys[0], self.batch_size).rows
+            draw_key, dropout_key = keys
+            obs, weights, target = state.replay.sample(draw_key, self.batch_size).rows
 
             def loss(params: Params) -> tuple[jax.Array, Metrics]:
-                learner = state.replace(params=networks.in_training(params, keys[1]))
+                learner = state.replace(params=networks.in_training(params, dropout_key))
                 log_probs, value = self.guesses(learner, obs)
                 policy_loss = -(weights * log_probs).sum(-1).mean()
                 value_loss = ops.squared_loss(value, target).mean() / self.unit(state) ** 2
@@ -240,7 +246,9 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
             grads, metrics = jax.grad(loss, has_aux=True)(state.params)
             new = self.build_optimizer().apply_gradients(state, grads, lambda x: loss(x)[0])
             seen = state.normalizer.observations(obs)
-            return new.replace(params=pair.update_statistics(new.params, seen, keys[1])), metrics
+            return new.replace(
+                params=pair.update_statistics(new.params, seen, dropout_key)
+            ), metrics
 
         return ops.scan_steps(step, state, jax.random.split(key, (self.num_updates, 2)))
 

@@ -12,7 +12,7 @@ class MCTSState(pg.TrainState):
     afresh = ("model",)
 
     model: pg.Env
-    """The simulator."""
+    """The simulator of `plan`: that of `init`. In play, the environment's own takes its place."""
 
 
 class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
@@ -83,6 +83,9 @@ class MCTS(pg.RolloutAlgorithm[MCTSState], name="mcts"):
 
     def value(self, state: MCTSState, obs: Obs) -> jax.Array:
         return self.q_values(state, obs).max(-1)
+
+    def facing(self, state: MCTSState, env: pg.Env) -> MCTSState:
+        return state.replace(model=experience.model_for(state.model, env))
 
     def decide(
         self, state: MCTSState, running: experience.Running, explore: bool

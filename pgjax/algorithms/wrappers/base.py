@@ -58,5 +58,8 @@ class Wrapper[State: WrappedState](Algorithm[State]):
     def decide(self, state: State, running: Running, explore: bool) -> tuple[Tree, Tree]:
         return self.wrapped.decide(state.inner, running, explore)
 
+    def facing(self, state: State, env: Env) -> State:
+        return state.replace(inner=self.wrapped.facing(state.inner, env))
+
     def diverged(self, state: State) -> jax.Array:
         return super().diverged(state) | self.wrapped.diverged(state.inner)

@@ -20,7 +20,7 @@ def _check_learner(name: str, value: object) -> object:
 
 
 class SelfPlayState(pg.WrappedState):
-    afresh = ("stored",)
+    afresh = ("past", "stored")
 
     past: Tree
     """Earlier selves, `[snapshots, ...]`. The learner's state is `inner`."""
@@ -61,7 +61,7 @@ class SelfPlay(pg.Wrapper[SelfPlayState], name="self-play"):
         assert isinstance(env, pg.Versus)
         inner = self.learner.init(key, env.against(pg.RandomPlay())).replace(running=None)
         past = jax.tree.map(lambda x: jnp.repeat(x[None], self.snapshots, 0), _acting(inner))
-        return SelfPlayState.extend(state, inner=inner, past=past, stored=jnp.int32(1))
+        return SelfPlayState.extend(state, inner=inner, past=past, stored=jnp.int32(0))
 
     def mirror(self, env: pg.Env, rival: pg.TrainState) -> pg.Versus:
         """The game on both sides, against the learner in this state."""
@@ -81,7 +81,7 @@ class SelfPlay(pg.Wrapper[SelfPlayState], name="self-play"):
             index = (draw * jnp.minimum(state.stored, self.snapshots)).astype(jnp.int32)
 
             def chosen(past: jax.Array, now: jax.Array) -> jax.Array:
-                return jnp.where(coin < self.past_share, past[index], now)
+                return jnp.where((coin < self.past_share) & (state.stored > 0), past[index], now)
 
             rival = rival.replace(**jax.tree.map(chosen, state.past, _acting(rival)))
         inner, batch = self.learner.collect(state.inner, self.mirror(env, rival))
@@ -99,11 +99,12 @@ class SelfPlay(pg.Wrapper[SelfPlayState], name="self-play"):
         now, before = (
             x.to_float() // self.snapshot_period for x in (state.steps, state.steps_learned)
         )
-        slot = jnp.where(now > before, state.stored % self.snapshots, self.snapshots)
+        is_due = (now > before) | (state.stored == 0)
+        slot = jnp.where(is_due, state.stored % self.snapshots, self.snapshots)
         past = jax.tree.map(
             lambda x, new: x.at[slot].set(new, mode="drop"), state.past, _acting(inner)
         )
-        return state.replace(past=past, stored=state.stored + (now > before)), metrics
+        return state.replace(past=past, stored=state.stored + is_due), metrics
 
 
 def _unused(state: pg.TrainState) -> list[str]:

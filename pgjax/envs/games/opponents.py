@@ -155,7 +155,7 @@ class Trained(Opponent):
         search_key, choice_key = jax.random.split(key)
         obs, boards = jax.tree.map(lambda x: x[None], (seen(game, board), board))
         running = Running(obs, boards, jnp.zeros(1), boards.moves // 2, memory)
-        state = self.agent.state.replace(key=search_key)
+        state = self.agent.algo.facing(self.agent.state.replace(key=search_key), Turns(game))
         policy, memory = self.agent.algo.decide(state, running, self.explores)
         return (policy.mode() if self.greedy else policy.sample(choice_key))[0], memory
 

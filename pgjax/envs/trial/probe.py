@@ -12,6 +12,7 @@ from pgjax.core.keys import Key
 from pgjax.core.spaces import Box, Leaf, named_leaves, tree_of
 from pgjax.core.spec import MASK
 from pgjax.core.trees import Tree
+from pgjax.envs.games.versus import Versus
 
 
 class Probe:
@@ -42,6 +43,14 @@ class Probe:
     @property
     def limit_mend(self) -> str:
         return "set truncated at that step, or raise the spec's max_steps"
+
+    @property
+    def reward_mend(self) -> str:
+        for_games = (
+            ", give every unfinished position a legal move, such as a pass, and keep the "
+            "opponent to legal moves"
+        )
+        return "keep rewards finite" + for_games * isinstance(self.env, Versus)
 
     def culprit(self, method: str) -> str:
         """The user's code behind `reset` or `step`."""

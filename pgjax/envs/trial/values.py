@@ -43,7 +43,7 @@ def _check_steps(probe: Probe, block: Block, bounds: bool) -> None:
     if (wrong := ~np.isfinite(block.reward)).any():
         raise InputError(
             f"{method} returns the reward {block.reward[wrong][0]} at step {block.age[wrong][0]} "
-            "of an episode; keep rewards finite"
+            f"of an episode; {probe.reward_mend}"
         )
     # Nothing reads what follows a termination.
     goes_on = (

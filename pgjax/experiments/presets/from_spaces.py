@@ -15,6 +15,7 @@ from pgjax.core.spec import Spec
 from pgjax.core.text import describe
 from pgjax.networks.torsos import CNN, MLP
 from pgjax.networks.value_heads import CategoricalHead
+from pgjax.ops.guided import GumbelSearch
 
 _SMALLEST_IMAGE = 5
 # Larger images are halved by strided convolutions, so that the dense layer stays small.
@@ -30,6 +31,7 @@ _ALWAYS: dict[str, dict[str, Any]] = {
     "pqn": {"normalize_rewards": True},
     "sac": {"n_step": 3, "init_temperature": 0.2},
     "td3": {"n_step": 3},
+    "alphazero": {"search": GumbelSearch(value_scale=0.02)},
 }
 # Scaled rewards keep returns of any size inside one support.
 _ALWAYS |= dict.fromkeys(
