@@ -20,8 +20,8 @@ from pgjax.core.env import is_traced
 from pgjax.core.state import TrainState
 from pgjax.core.trees import Tree
 
-# A smaller table is copied in less time than a call takes anyway.
-_LEAST_BYTES = 2**19
+# A smaller table is copied in less time than it takes to wait for the tail.
+_LEAST_BYTES = 2**20
 _PENDING = "_pending"
 
 # For each shape of table, how much longer its tail must be than the usual one.
