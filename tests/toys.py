@@ -166,6 +166,8 @@ def light(algo):
 
 def taught(algo, env):
     """The algorithm with one made-up episode or expert, if it has a field for either."""
+    if not {"demonstrations", "dataset", "expert"} & algo.fields().keys():
+        return algo
     spec, rng = env.spec, np.random.default_rng(0)
 
     def members(space, count):
