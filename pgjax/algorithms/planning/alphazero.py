@@ -17,6 +17,7 @@ from pgjax.types import (
     Obs,
     OptimizerChoice,
     OptionalPositive,
+    OptionalRate,
     OptionalTorso,
     Params,
     Rate,
@@ -73,6 +74,8 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
     """The chance in training that a random move is played in place of the search's."""
     learning_rate: Rate = 2e-3
     """The optimiser's step size."""
+    critic_learning_rate: OptionalRate = None
+    """The step size of the value's own weights, if it differs from `learning_rate`."""
     optimizer: OptimizerChoice = "adam"
     """A name such as adam or rmsprop; a function of the rate; or an optax optimiser."""
     max_grad_norm: OptionalPositive = None
@@ -116,7 +119,8 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
         return networks.ActorCritic(networks.PolicyNetwork(self.network, spec), self.critic_network)
 
     def build_optimizer(self) -> ops.Optimizer:
-        return ops.Optimizer(self.optimizer, self.learning_rate, self.max_grad_norm)
+        rates = {"critic": self.critic_learning_rate}
+        return ops.Optimizer(self.optimizer, self.learning_rate, self.max_grad_norm, rates)
 
     def setup(self, state: pg.TrainState, key: Key, env: pg.Env) -> State:
         spec = state.spec
