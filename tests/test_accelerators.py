@@ -21,6 +21,7 @@ JOB = {"algo": pg.QLearning(), "env": "four-by-three", "steps": 300, "vectorize"
 JOB |= {"evaluations": 3, "progress": False}
 
 
+@pytest.mark.exhaustive
 def test_a_chunk_that_runs_out_of_memory_is_tried_again_narrower(monkeypatch, tmp_path):
     monkeypatch.setattr(workers, "cores", lambda: 1)
     expected, widths, run = pg.sweep(**JOB, seeds=7).to_dataframe(), [], chunk.Chunk.run

@@ -53,6 +53,7 @@ def test_ppo_with_one_pass_is_a2c():
     assert np.any(ours["actor"]["head"]["kernel"])
 
 
+@pytest.mark.exhaustive
 def test_a_policy_trained_here_scores_as_well_in_gymnasium():
     env = pg.make("CartPole-v1")
     algo = pg.preset("ppo", env)
@@ -121,6 +122,7 @@ def test_users_own_network_optimizer_and_loss():
             pg.sweep(algo, WALK, 2000, 1, {axis: [0.1, 0.2]})
 
 
+@pytest.mark.exhaustive
 def test_a_convolutional_network_trains_on_images():
     algo, env = pg.A2C(network=pg.CNN((4,), (16,), layer_norm=True)), pg.make("Catch-bsuite")
     _, log = pg.train(

@@ -172,6 +172,7 @@ def test_a_mistake_in_a_file_is_named_with_its_place(tmp_path, right, wrong, mes
         pg.read_experiment("bad.toml")
 
 
+@pytest.mark.exhaustive
 def test_sweep_report_and_watch(tmp_path, capsys):
     (tmp_path / "experiment.toml").write_text(EXPERIMENT)
     assert main(["sweep", "experiment.toml", "--dry-run"]) == 0

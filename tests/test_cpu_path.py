@@ -213,6 +213,7 @@ print([jax.device_get(x).tobytes().hex() for x in jax.tree.leaves(state.params)]
 """
 
 
+@pytest.mark.exhaustive
 def test_a_wide_network_ends_alike_on_any_number_of_cores():
     def run(threads):
         environment = os.environ | {"PJRT_NPROC": str(threads)}

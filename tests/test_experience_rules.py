@@ -232,6 +232,7 @@ def test_each_episode_of_a_tree_search_has_its_own_noise():
     assert len(np.unique(np.stack([first.values, second.values])[..., 0])) > 12
 
 
+@pytest.mark.exhaustive
 def test_gail_hurries_or_lingers_as_the_expert_does():
     # Action 1 ends the episode, so only the terminations say what the expert is after.
     corridor = pg.gridworld("S...G", max_steps=20)

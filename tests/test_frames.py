@@ -67,6 +67,7 @@ def test_every_drawn_step_is_one_that_was_given(prioritized, ending, broken, pad
     np.testing.assert_array_equal(np.unique(held), given[-int(replay.size) :])
 
 
+@pytest.mark.exhaustive
 def test_stretches_are_those_of_a_plain_buffer():
     batch, stacked = experience(0.03, 0, 0), spec_of((2, 3, 4))
     plain = pg.Spec(pg.Box((2, 3, 4), dtype=np.uint8), stacked.action, 100)

@@ -183,6 +183,7 @@ def test_alphazero_learns_a_games_values():
     assert errors[1] < 0.3 and errors[0] > 2
 
 
+@pytest.mark.exhaustive
 def test_a_search_for_one_player_bootstraps_at_a_time_limit_and_not_at_a_termination():
     def root_value(**changes):
         env = pg.make("CartPole-v1", max_steps_in_episode=1, **changes)

@@ -126,6 +126,7 @@ def test_what_is_changed_in_place_gives_the_new_numbers(stored):
 
 
 @together
+@pytest.mark.exhaustive
 def test_with_no_change_nothing_trains_again_here_or_in_a_new_process(stored):
     folder, expected = stored
     module, rows = defined(folder), []

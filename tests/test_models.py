@@ -131,6 +131,7 @@ def test_a_learned_env_keeps_the_rules_and_survives_storage(tmp_path):
     assert_identical(draws(rebuilt, 1, 1), draws(env, 1, 1))
 
 
+@pytest.mark.exhaustive
 def test_with_a_simulator_only_its_error_is_learned():
     def wavy(obs, action):
         return drifted(obs, action) + 40 * jnp.sin(obs[..., :1])
@@ -227,6 +228,7 @@ TINY = pg.MBPO(
 )
 
 
+@pytest.mark.exhaustive
 def test_padding_and_what_follows_a_termination_are_inert():
     steps = linear_steps(6).steps(LINE).replace(terminated=np.arange(6) == 2)
     clean = jax.tree.map(lambda x: np.asarray(x)[:, None], steps.replace(valid=np.arange(6) < 5))

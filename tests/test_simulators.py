@@ -54,6 +54,7 @@ def test_an_id_follows_a_plain_loop(name, engine, limit):
     assert text.parse(text.describe(env)) == env and pg.preset_steps("ppo", env) == 1_000_000
 
 
+@pytest.mark.exhaustive
 def test_atari_has_the_standard_protocol_and_reports_raw_scores():
     pytest.importorskip("ale_py")
     env, wrappers = pg.make("ALE/Asterix-v5", max_steps=60), gymnasium.wrappers
@@ -83,6 +84,7 @@ def test_a_state_can_be_stepped_twice_and_outlives_its_simulator(tmp_path):
     assert first.reward - other.reward == pytest.approx(0.2) and first.info["place"] == first.reward
 
 
+@pytest.mark.exhaustive
 def test_vmapped_training_equals_single_runs_and_keeps_few_simulators(tmp_path):
     env, keys = pg.make(Drift, max_steps=9, log=str(tmp_path / "log")), jax.random.split(KEY, 2)
     train = jax.jit(jax.vmap(lambda key: pg.train(SMALL, env, key, 200, evaluations=1)[1]))
@@ -127,6 +129,7 @@ def test_each_failure_ends_only_its_own_run(tmp_path, monkeypatch):
     assert set(psutil.Process().children()) <= set(children)
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_in_processes_equals_training_here(tmp_path):
     env = pg.make("gymnasium:CartPole-v1")
     results = pg.sweep(SMALL, env, 300, 2, evaluations=2, out=tmp_path / "runs")

@@ -16,6 +16,7 @@ KEY = jax.random.key(0)
 NORMALISED = {"normalize_observations": True, "normalize_rewards": True}
 
 
+@pytest.mark.exhaustive
 def test_ppo_learns_the_inventory_and_never_overfills_it():
     best, random = inventory_value(max), inventory_value(np.mean)
     algo = pg.PPO(num_envs=16, num_steps=40, learning_rate=3e-3, gamma=1.0, **NORMALISED)

@@ -178,6 +178,7 @@ def checkpoints(folder):
 
 
 @pytest.mark.xdist_group("networks")
+@pytest.mark.exhaustive
 def test_a_killed_sweep_ends_as_an_undisturbed_one(tmp_path, undisturbed):
     """`benchmarks/resilience.py` does the same with twenty kills."""
     process = subprocess.Popen([sys.executable, "-c", NETWORKS, tmp_path])

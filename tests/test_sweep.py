@@ -161,6 +161,7 @@ def test_bad_sweeps_are_refused(algo, options, message):
         pg.sweep(algo, WALK, 100, **options)
 
 
+@pytest.mark.exhaustive
 def test_chunks_spread_over_every_device():
     script = """
 import jax, pandas as pd, pgjax as pg
