@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from scipy import stats
 
 from pgjax._cpu.kernels import on_cpu
 from pgjax._cpu.keys import run_key
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
+from pgjax.core.deferred import stats
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key, kind_of_key

@@ -5,10 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import pandas as pd
-
 from pgjax.analysis.tables import cell
 from pgjax.analysis.widths import inches
+from pgjax.core.deferred import pd
 
 _POINTS, _GAP = 8, 6.0
 """The size of the type, and the space between two columns."""

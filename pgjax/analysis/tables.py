@@ -4,7 +4,7 @@ import numbers
 import re
 from collections.abc import Sequence
 
-import pandas as pd
+from pgjax.core.deferred import pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

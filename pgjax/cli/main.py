@@ -1,6 +1,7 @@
 """The command line's grammar. Commands are imported only once one has been chosen."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -256,7 +257,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         use_compilation_cache()
         os.environ.setdefault("MPLBACKEND", "Agg")
-        gc.set_threshold(50_000)  # imports and tracing make many objects and little garbage
+        # Imports and tracing make many objects and little garbage, and nothing need go at the exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         # Schedulers send SIGTERM before they pre-empt a job; like Ctrl-C, it stores the progress.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         warnings.formatwarning = lambda message, *_, **__: f"pgjax: warning: {message}\n"

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from pgjax.cli.tables import print_table
+from pgjax.core.deferred import pd
 from pgjax.core.errors import InputError
 from pgjax.experiments.results import Results
 from pgjax.experiments.sweep import sweep

@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 import jax
 
 import pgjax.envs.problems  # noqa: F401  (registers their names)
+from pgjax.core.deferred import deferring
 from pgjax.core.env import Env, as_env
 from pgjax.core.errors import InputError, match, quoted
 from pgjax.core.text import constructible
@@ -45,8 +46,9 @@ FiniteProblem = Literal[
 
 
 def _adapter(module: str) -> ModuleType:
-    """Imported on first use, which takes seconds for gymnax. Suites build arrays on import."""
-    with jax.ensure_compile_time_eval():
+    """Imported on first use, as suites are slow to import. They also build arrays then."""
+    only_for_rendering = ("matplotlib.pyplot", "seaborn") * module.startswith("gymnax")
+    with jax.ensure_compile_time_eval(), deferring(*only_for_rendering):
         return importlib.import_module(f"pgjax.envs.{module}")
 
 

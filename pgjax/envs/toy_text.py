@@ -4,9 +4,8 @@ import copy
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
+from pgjax.core.deferred import csgraph, sparse
 from pgjax.core.errors import InputError
 from pgjax.envs.layout import DOWN, LEFT, RIGHT, UP, Layout
 

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from pgjax.core import checks
+from pgjax.core.deferred import csgraph, sparse
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact import chains
 from pgjax.exact.chains import Chain, Model, Tables, as_probs, near_best, unknown

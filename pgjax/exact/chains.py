@@ -8,10 +8,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from pgjax.core import checks
+from pgjax.core.deferred import csgraph, sparse
 from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError
 from pgjax.envs import tables
@@ -97,7 +96,7 @@ class Model:
 class Chain(NamedTuple):
     """`moves [S, S]` less the endings, `rewards [S]` and the chance of ending, `endings [S]`."""
 
-    moves: sparse.csr_matrix
+    moves: "sparse.csr_matrix"
     rewards: np.ndarray
     endings: np.ndarray
 

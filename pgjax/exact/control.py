@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from pgjax.core import checks
+from pgjax.core.deferred import special
 from pgjax.core.errors import InputError
 from pgjax.envs.finite import FiniteMDP
 from pgjax.exact import chains

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from pgjax.core import checks
+from pgjax.core.deferred import ndimage
 from pgjax.core.errors import InputError
 from pgjax.core.memory import HOST, require_memory
 from pgjax.envs.finite import FiniteMDP

@@ -24,10 +24,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from numpy.typing import ArrayLike
-from scipy import optimize
-from scipy.sparse import csgraph
 
 from pgjax.core import checks
+from pgjax.core.deferred import csgraph, optimize
 from pgjax.core.env import is_traced
 from pgjax.core.errors import InputError, lookup
 from pgjax.core.precision import in_full_precision
@@ -247,7 +246,7 @@ class Optimum(NamedTuple):
 
     params: Any
     value: float
-    report: optimize.OptimizeResult
+    report: "optimize.OptimizeResult"
 
 
 def maximize(

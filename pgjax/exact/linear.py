@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph, linalg
 from threadpoolctl import ThreadpoolController
+
+from pgjax.core.deferred import csgraph, linalg, sparse
 
 Approximation = Callable[[np.ndarray], np.ndarray]
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from pgjax.core import checks
+from pgjax.core.deferred import sparse
 from pgjax.core.env import is_traced
 from pgjax.envs.finite import FiniteMDP
 from pgjax.envs.tables import Array

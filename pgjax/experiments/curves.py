@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from pgjax.analysis import plots
 from pgjax.analysis.curve_figures import Line, Panel
+from pgjax.core.deferred import pd
 from pgjax.experiments.labels import (
     Record,
     conditions,

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pgjax.core import text
+from pgjax.core.deferred import pd
 from pgjax.core.errors import InputError, by_name, match, quoted
 from pgjax.core.fields import ENV
 from pgjax.experiments.grid import Label, label

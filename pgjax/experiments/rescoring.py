@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from pgjax.core import checks
+from pgjax.core.deferred import pd
 from pgjax.core.errors import InputError
 from pgjax.experiments.grid import Task
 from pgjax.experiments.labels import method_name, task_name

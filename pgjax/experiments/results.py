@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks, edits
+from pgjax.core.deferred import pd
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError, by_name, lookup
 from pgjax.experiments import rescoring, status, versions, views

@@ -6,12 +6,12 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from pgjax.analysis import latex, tables
 from pgjax.analysis.latex import Cell
 from pgjax.analysis.statistics import differences
 from pgjax.core import checks
+from pgjax.core.deferred import pd
 from pgjax.core.errors import InputError, lookup
 from pgjax.experiments import costs
 from pgjax.experiments.labels import Record, budget_range, method_name, task_name

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from pgjax.analysis import selection
 from pgjax.analysis.statistics import CONFIDENCE, iqm_by_row
+from pgjax.core.deferred import pd
 
 _LOWER_IS_BETTER = re.compile(r"(^|_)(loss|error|regret|cost)$")
 _HIGHER_IS_BETTER = re.compile(r"(^|_)(return|reward)$")

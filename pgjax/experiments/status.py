@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
 import psutil
 
 from pgjax.core import files
+from pgjax.core.deferred import pd
 from pgjax.experiments.manifest import Manifest, seeds_in
 from pgjax.experiments.plan import Run
 from pgjax.experiments.progress import Show

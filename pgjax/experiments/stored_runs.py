@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import pandas as pd
 
+from pgjax.core.deferred import pd
 from pgjax.core.errors import InputError
 from pgjax.core.files import Arrays
 from pgjax.experiments.labels import setting_name, unit_of

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from pgjax._cpu.keys import run_key
 from pgjax.core import checks, edits
+from pgjax.core.deferred import pd
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
-from scipy import stats
+
+from pgjax.core.deferred import pd, stats
 
 _BINS = 4
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import filelock
-import pandas as pd
 
 from pgjax.algorithms.base import Algorithm
 from pgjax.core import checks
+from pgjax.core.deferred import pd
 from pgjax.core.errors import InputError, lookup
 from pgjax.experiments.cluster import connected
 from pgjax.experiments.grid import NO_ABLATION, Task, Uniform

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
 
+from pgjax.core.deferred import pd, stats
 from pgjax.core.errors import InputError, lookup, quoted
 
 Scores = ArrayLike | Sequence[ArrayLike]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from pgjax.analysis.statistics.aggregates import CONFIDENCE, Estimate, aggregate
+from pgjax.core.deferred import stats
 from pgjax.core.errors import InputError
 
 _MOST_SEEDS = 10**6
