@@ -18,6 +18,23 @@ def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tupl
     return function(*arguments, **options), time.perf_counter() - begun
 
 
+class RaceClock:
+    """The seconds since a process was started, less its evaluations. At `limit` it exits."""
+
+    def __init__(self, begun: float, limit: float) -> None:
+        self._begun, self._limit = begun, limit
+
+    def check(self) -> float:
+        if (seconds := time.time() - self._begun) > self._limit:
+            sys.exit(0)
+        return seconds
+
+    def report(self, steps: int, evaluate: Callable[[], list[float]]) -> None:
+        seconds = self.check()
+        print(json.dumps({"clock": seconds, "steps": steps, "scores": evaluate()}), flush=True)
+        self._begun = time.time() - seconds
+
+
 def peak_megabytes(who: int = resource.RUSAGE_SELF) -> float:
     """The most memory that this process, or its largest child, has held on the host."""
     unit = 1 if sys.platform == "darwin" else 1024

@@ -1,10 +1,8 @@
 """pgjax beside Rejax and Stable-Baselines3, each installed in an environment of its own."""
 
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import venv
 from collections.abc import Callable, Sequence
@@ -12,13 +10,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from common import HERE, header, in_new_process, rate, row, timed
-from workloads import MAIN_JOB, MAIN_JOB_COMMAND, WORKLOADS, Workload
+from common import HERE, header, in_new_process, rate, row
+from workloads import WORKLOADS, Workload
 
 import pgjax as pg
 
 _SHARED = ("jax", "jaxlib", "flax", "optax")
-_REJAX_LAYERS = (64, 64)
 
 
 def install(name: str, requirements: list[str]) -> Path:
@@ -40,6 +37,11 @@ def rejax_python() -> Path:
         if package.name in _SHARED or package.name.startswith(("jax-", "jax_", "nvidia", "libtpu"))
     }
     return install("rejax", ["rejax==0.1.3", "gymnax==0.0.9", *sorted(same)])
+
+
+def sbx_python() -> Path:
+    """SBX brings Stable-Baselines3. Box2D needs `swig`."""
+    return install("sbx", ["sbx-rl", "gymnasium[mujoco]", "box2d-py", "pygame-ce"])
 
 
 def _measure(script: str, *words: str, python: Any = sys.executable) -> dict[str, Any]:
@@ -106,47 +108,4 @@ def beside_rejax(names: Sequence[str], repeats: int, on_cpu: bool) -> dict[str, 
 
 
 def beside_sb3(repeats: int) -> None:
-    python = install("sb3", ["stable-baselines3>=2.7,<3"])
-    _compare(("ppo-1", "dqn-1"), "SB3", "run_sb3.py", python, repeats)
-
-
-def _work(steps: int, ppo: dict[str, Any], layers: Sequence[int]) -> tuple[str, str, str]:
-    """A PPO run's environment steps, gradient steps and layers."""
-    rollouts = steps / (ppo["num_envs"] * ppo["num_steps"])
-    updates = round(rollouts * ppo["num_epochs"] * ppo["num_minibatches"], -1)
-    return rate(steps), f"{updates:,.0f}", ", ".join(map(str, layers))
-
-
-def main_job(repeats: int) -> None:
-    """Whole processes. Rejax's clock stops when training does, and ours when the plot is saved."""
-    cold, warm, waits, theirs = [], [], [], []
-    for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", "pgjax", *MAIN_JOB_COMMAND]
-            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-            where = {"cwd": folder, "env": environment}
-            for times in (cold, warm):
-                times.append(timed(subprocess.check_output, command, **where)[1])
-            scores = pg.load(next(Path(folder, "runs").iterdir())).scores()["score"].to_numpy()
-            waits.append(_until_first_run(command, Path(folder, "again"), **where))
-        result = _measure("run_rejax.py", "main", python=rejax_python())
-        theirs.append(result["whole"])
-    # The presets do unequal work, so it is shown in place of a ratio.
-    preset = pg.preset("ppo", MAIN_JOB.env)
-    our_work = _work(pg.preset_steps("ppo", MAIN_JOB.env), preset.fields(), preset.network.hidden)
-    header("Main job", "Steps", "Gradient steps", "Layers", "Seconds", "IQM return")
-    for title, work, times, returns in (
-        ("pgjax, first time", our_work, cold, scores),
-        ("pgjax, with its compilation cache", our_work, warm, scores),
-        ("Rejax", _work(MAIN_JOB.steps, MAIN_JOB.rejax, _REJAX_LAYERS), theirs, result["returns"]),
-    ):
-        row(title, *work, f"{statistics.median(times):.1f}", _iqm(returns))
-    print(f"\nA repeated command has stored its first run after {statistics.median(waits):.1f} s.")
-
-
-def _until_first_run(command: list[str], out: Path, **where: Any) -> float:
-    begun = time.perf_counter()
-    with subprocess.Popen([*command, "--out", out], stdout=subprocess.DEVNULL, **where) as process:
-        while process.poll() is None and not any(out.glob("curves/*.npz")):
-            time.sleep(0.02)
-        return time.perf_counter() - begun
+    _compare(("ppo-1", "dqn-1"), "SB3", "run_sb3.py", sbx_python(), repeats)

@@ -20,7 +20,7 @@ from common import peak_megabytes, timed
 from rejax.buffers import ReplayBuffer
 from rejax.evaluate import evaluate
 from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
-from workloads import MAIN_JOB, WORKLOADS
+from workloads import WORKLOADS
 
 
 class ConvolutionalQ(DiscreteQNetwork):
@@ -40,10 +40,15 @@ def sample_with_replacement(buffer: ReplayBuffer, num: int, rng: jax.Array) -> A
     return jax.tree.map(lambda x: x[rows], buffer.data)
 
 
+def score(algo: Any, state: Any, key: jax.Array, episodes: int = 16) -> jax.Array:
+    where = algo.env, algo.env_params, episodes, algo.env_params.max_steps_in_episode
+    return evaluate(algo.make_act(state), key, *where)[1].mean()
+
+
 def main(name: str, way: str | None = None) -> None:
     if way:
         ReplayBuffer.sample = sample_with_replacement
-    workload = WORKLOADS.get(name, MAIN_JOB)
+    workload = WORKLOADS[name]
     settings = dict(workload.rejax)
     q_layers = settings.pop("q_layers", None)  # Rejax's DQN has no setting for them
     algo = rejax.get_algo(workload.algorithm).create(
@@ -63,7 +68,7 @@ def main(name: str, way: str | None = None) -> None:
 
     def start(key: jax.Array) -> Any:
         state = algo.init_state(key)
-        if workload.algorithm == "ppo" and name in WORKLOADS:
+        if workload.algorithm == "ppo":
             # pgjax starts the policy's last layer at a hundredth of the usual scale.
             head = state.actor_ts.params["params"]["action_logits"]
             head["kernel"] *= 0.01
@@ -101,12 +106,8 @@ def main(name: str, way: str | None = None) -> None:
     }
     if not states.global_step.shape:
         states = jax.tree.map(lambda x: x[None], states)
-
-    def score(state: Any, key: jax.Array) -> jax.Array:
-        limit = algo.env_params.max_steps_in_episode
-        return evaluate(algo.make_act(state), key, algo.env, algo.env_params, 16, limit)[1].mean()
-
-    print(json.dumps(result | {"returns": jax.jit(jax.vmap(score))(states, keys).tolist()}))
+    returns = jax.jit(jax.vmap(lambda state, key: score(algo, state, key)))(states, keys)
+    print(json.dumps(result | {"returns": returns.tolist()}))
 
 
 if __name__ == "__main__":

@@ -95,9 +95,9 @@ def peer(library: str, name: str) -> float:
 
 
 def main(names: list[str]) -> None:
-    from peers import install
+    from peers import sbx_python
 
-    python = install("sbx", ["sbx-rl", "stable-baselines3", "gymnasium[mujoco]"])
+    python = sbx_python()
 
     def medians(*jobs: tuple[Any, ...]) -> list[float]:
         def once(who: str, *rest: Any) -> float:

@@ -19,13 +19,14 @@ SCRIPTS = {
     "algorithms": "every_algorithm.py",
     "evaluation": "evaluation_cost.py",
     "scaling": "scaling.py",
+    "start": "start_up.py",
     "tabular": "tabular_baselines.py",
 }
 GROUPS = {"tuned": TUNED, "untuned": UNTUNED, "interfaces": INTERFACES, "accelerator": ACCELERATOR}
 
 
 def main() -> None:
-    parts = [*GROUPS, "main", "sb3", *SCRIPTS]
+    parts = [*GROUPS, "sb3", *SCRIPTS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"workloads, or {', '.join(parts)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3, help="of each comparison with a peer")
@@ -45,8 +46,6 @@ def main() -> None:
         for group, members in (GROUPS | {"all": ratios}).items():
             if own := [ratios[name] for name in members if name in ratios]:
                 print(f"Geometric mean, {group}: {statistics.geometric_mean(own):.2f}")
-    if "main" in chosen:
-        peers.main_job(options.repeats)
     if "sb3" in chosen:
         peers.beside_sb3(options.repeats)
     for name, script in SCRIPTS.items():

@@ -113,8 +113,3 @@ INTERFACES = {
 }
 ACCELERATOR = {"ppo-2048": TUNED["ppo-64"]._replace(seeds=2048)}
 WORKLOADS = TUNED | UNTUNED | INTERFACES | ACCELERATOR
-
-# The main job: each library with its own tuned settings, from the start of the process.
-MAIN_JOB_COMMAND = ["train", "ppo", "CartPole-v1", "--seeds", "32"]
-_REJAX_TUNED = {"num_envs": 5, "num_steps": 100, "num_epochs": 5, "num_minibatches": 5}
-MAIN_JOB = Workload("ppo", "CartPole-v1", 32, 100_000, {}, _PPO["rejax"] | _REJAX_TUNED)

@@ -15,7 +15,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import pgjax as pg
-from pgjax._cpu.compiling import with_steady_products
+from pgjax._cpu.compiling import for_the_library
 from pgjax._cpu.kernels import plain
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="choices made for CPUs")
@@ -199,7 +199,7 @@ def test_a_product_that_is_written_out_equals_numpys(seed):
         subscripts, *shapes = contraction(rng, 5, 14)
         operands = [np.float32(rng.normal(size=shape)) for shape in shapes]
         traced = jax.make_jaxpr(lambda *x, s=subscripts: jnp.einsum(s, *x))(*operands)
-        if (steady := with_steady_products(traced)) is not traced:
+        if (steady := for_the_library(traced)) is not traced:
             break
     (found,) = jax.jit(jax.extend.core.jaxpr_as_fun(steady))(*operands)
     np.testing.assert_allclose(found, np.einsum(subscripts, *operands), atol=1e-4)

@@ -10,6 +10,8 @@ import pgjax as pg
 
 IN_EXTRAS = {
     "MuJoCo/*": ("Hopper-v4", "mujoco"),
+    "HalfCheetah-v4": ("HalfCheetah-v4", "mujoco"),
+    "InvertedDoublePendulum-v4": ("InvertedDoublePendulum-v4", "mujoco"),
     "Atari/*": ("ALE/Pong-v5", "ale_py"),
     "Craftax/*": ("Craftax-Classic-Symbolic-v1", "craftax"),
     "Games/*": ("pgx:othello", "pgx"),

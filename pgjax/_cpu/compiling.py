@@ -25,21 +25,48 @@ _CPU_OPTIONS: dict[str, Any] = {
 _KERNEL_OPTIONS = _CPU_OPTIONS | {_LIBRARY: ""}
 # XLA keeps a product of fewer multiplications on one thread.
 _SHARED_AMONG_THREADS = 2**16
+_LANES, _LONG = 64, 1024
 
 # Tracing holds the interpreter anyway, and taking turns lets one program reuse another's traces.
 TRACING = threading.RLock()
 
 
-def with_steady_products(jaxpr: Jaxpr) -> Jaxpr:
-    """The jaxpr, with matrix products whose rounding ignores the number of cores.
+def for_the_library(jaxpr: Jaxpr) -> Jaxpr:
+    """The jaxpr, with its products and sums in the forms that suit a program of many kernels."""
+    return jaxprs.replaced(jaxpr, lambda x: _written_out(x) or _along_vectors(x))
+
+
+def _along_vectors(equation: Any) -> Callable[..., jax.Array] | None:
+    """A sum over a last axis that uses vector instructions. XLA's adds one number at a time."""
+    name, operands = equation.primitive.name, [var.aval for var in equation.invars]
+    if name not in ("reduce_sum", "dot_general") or any(x.dtype != jnp.float32 for x in operands):
+        return None
+    if name == "dot_general":
+        is_inner = equation.outvars[0].aval.ndim == 0 and operands[0].ndim == 1
+        return (lambda x, y: _total(x * y)) if is_inner and operands[0].size >= _LONG else None
+    (summed,) = operands
+    if equation.params["axes"] != (summed.ndim - 1,) or summed.size < _LONG:
+        return None
+    *rows, width = summed.shape
+    if not rows:
+        return _total
+    if width < _LANES // 4:
+        return None
+    return lambda x: (x.reshape(-1, width) @ jnp.ones(width, x.dtype)).reshape(rows)
+
+
+def _total(x: jax.Array) -> jax.Array:
+    whole = len(x) - len(x) % _LANES
+    lanes = jnp.ones(whole // _LANES, x.dtype) @ x[:whole].reshape(-1, _LANES)
+    return jax.lax.optimization_barrier(lanes).sum() + x[whole:].sum()
+
+
+def _written_out(equation: Any) -> Callable[..., jax.Array] | None:
+    """A matrix product whose rounding ignores the number of cores.
 
     XLA gives xᵀy, which every weight's gradient is, to a routine that splits the sum among its
     threads. With xᵀ written out, the product goes to one that does not.
     """
-    return jaxprs.replaced(jaxpr, _written_out)
-
-
-def _written_out(equation: Any) -> Callable[..., jax.Array] | None:
     if equation.primitive.name != "dot_general":
         return None
     (summed, others), batch = equation.params["dimension_numbers"]
@@ -50,17 +77,22 @@ def _written_out(equation: Any) -> Callable[..., jax.Array] | None:
     if len(summed) in (0, left.ndim, right.ndim):  # no sum, or a product with a vector
         return None
     options = {name: equation.params[name] for name in ("precision", "preferred_element_type")}
+    barrier = jax.lax.optimization_barrier
 
     def rows(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
         x = jnp.moveaxis(x, axes, range(len(axes)))
         return x.reshape(math.prod(x.shape[: len(axes)]), -1)
 
+    def transposed(x: jax.Array) -> jax.Array:
+        # Flat, or else XLA copies it twice, once in an order that misses the cache.
+        return barrier(barrier(x).T.ravel()).reshape(x.shape[::-1])
+
     def product(x: jax.Array, y: jax.Array) -> jax.Array:
-        x, y, barrier = rows(x, summed), rows(y, others), jax.lax.optimization_barrier
+        x, y = rows(x, summed), rows(y, others)
         if x.size < y.size:  # transpose the smaller
-            out = barrier(jax.lax.dot(barrier(x.T), y, **options))
+            out = barrier(jax.lax.dot(transposed(x), y, **options))
         else:
-            out = barrier(jax.lax.dot(barrier(y.T), x, **options)).T
+            out = barrier(jax.lax.dot(transposed(y), x, **options)).T
         return out.reshape(equation.outvars[0].aval.shape)
 
     return product

@@ -106,6 +106,11 @@ def summed(term: Callable[..., Tree], *columns: jax.Array) -> Tree:
     return jax.lax.optimization_barrier(jax.tree.map(lambda *x: sum(x[1:], x[0]), *each))
 
 
+def computed_once(x: jax.Array) -> jax.Array:
+    """`x`. On a CPU, XLA would otherwise work an element out again for each of its uses."""
+    return jax.lax.optimization_barrier(x) if on_cpu() else x
+
+
 def column_means(x: jax.Array) -> jax.Array:
     """`[B, D] -> [D]`."""
     return jnp.full(len(x), 1 / len(x), x.dtype) @ x if on_cpu() else x.mean(0)

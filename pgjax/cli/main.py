@@ -1,8 +1,6 @@
 """The command line's grammar. Commands are imported only once one has been chosen."""
 
 import argparse
-import atexit
-import gc
 import importlib
 import os
 import re
@@ -15,6 +13,7 @@ from pathlib import Path
 from pgjax import __version__
 from pgjax.cli.cache import use_compilation_cache
 from pgjax.core.errors import InputError, RunError
+from pgjax.core.worker import collect_less
 
 _TRAIN_HELP = """\
 Every field of the algorithm is a flag too, and several values make a grid:
@@ -257,9 +256,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         use_compilation_cache()
         os.environ.setdefault("MPLBACKEND", "Agg")
-        # Imports and tracing make many objects and little garbage, and nothing need go at the exit.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        collect_less()
         # Schedulers send SIGTERM before they pre-empt a job; like Ctrl-C, it stores the progress.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         warnings.formatwarning = lambda message, *_, **__: f"pgjax: warning: {message}\n"

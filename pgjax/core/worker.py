@@ -3,7 +3,9 @@
 `multiprocessing` would not do: a fork breaks JAX's threads, and a spawn runs the script again.
 """
 
+import atexit
 import contextlib
+import gc
 import mmap
 import os
 import subprocess
@@ -163,10 +165,17 @@ def tell(news: object) -> Any:
     return _parent.recv()
 
 
+def collect_less() -> None:
+    """For a process of pgjax's own: imports and tracing make many objects and little garbage."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # or else the exit takes half a second
+
+
 def serve(connection: int, shared: int) -> None:
     """The child's main function."""
     global _parent, pulse
     del sys.argv[1:]
+    collect_less()
     _parent, pulse = Connection(connection), memoryview(mmap.mmap(shared, 8)).cast("q")
     threading.Thread(target=_end_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

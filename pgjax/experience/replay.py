@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from pgjax._cpu.layers import computed_once
 from pgjax.core import tails
 from pgjax.core.counter import Counter
 from pgjax.core.errors import InputError
@@ -270,7 +271,7 @@ class Replay(tails.Ring):
     def _draw(self, key: Key, count: int) -> tuple[jax.Array, Scalar]:
         if self.priorities is not None:
             return self.priorities.draw(key, count)
-        places = jax.random.randint(key, (count,), 0, self.size, np.int32)
+        places = computed_once(jax.random.randint(key, (count,), 0, self.size, np.int32))
         return (self.position - 1 - places) % self.capacity if self.frames else places, 1.0
 
     def _unpacked(self, packed: Tree) -> Tree:

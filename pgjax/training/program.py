@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from pgjax._cpu import digests, jaxprs
-from pgjax._cpu.compiling import compile_for, with_steady_products
+from pgjax._cpu.compiling import compile_for, for_the_library
 from pgjax._cpu.kernels import fits_one_kernel, on_cpu
 from pgjax._cpu.keys import chosen_kind, default_kind, generator_trace
 from pgjax.algorithms.base import Algorithm
@@ -208,7 +208,7 @@ class Program:
                     if form == "cpu" and not vectorize and fits_one_kernel(trace):
                         form = "kernel"
                     elif form == "cpu":
-                        trace = with_steady_products(trace)
+                        trace = for_the_library(trace)
                     function = self._over_runs(trace, self._outputs[stage], vectorize)
                     return compile_for(device, function, args, form, (1,) * (stage == 1))
 

@@ -125,8 +125,10 @@ def _original(name: str) -> Env:
 def _table(name: str, env: Env) -> dict[str, Any]:
     """The stored preset. An environment that only shares a built-in's name has none."""
     if env.family or env.on_host:
-        stored, is_pgx = _read(_owner(name)), env.name.startswith("pgx:")
-        return stored.get(env.name if is_pgx and env.name in stored else env.family or "", {})
+        stored, own = _read(_owner(name)), env.name.removeprefix("gymnasium:")
+        # A user's own simulator or game may have any name.
+        is_public = own.startswith("pgx:") or (env.on_host and env.family)
+        return stored.get(own if is_public and own in stored else env.family or "", {})
     table = _read(_owner(name)).get(env.name)
     if table is None or not _is_ours(env):
         return {}

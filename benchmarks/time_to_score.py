@@ -1,0 +1,109 @@
+"""Seconds to a published score: `python benchmarks/time_to_score.py [TASK ...]`, on idle cores.
+
+pgjax is timed as one command with an empty compilation cache, which trains a preset for a budget
+fixed beforehand, evaluates, stores and plots. Each peer has its imports and compilation counted
+too, but its evaluations are free, and its clock stops at the first one that reaches the score.
+Both sides use every core (Linux only). The exit status is 1 if pgjax ends under a score.
+"""
+
+import contextlib
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+import peers
+from common import HERE, header, rate, row, timed
+from races import RACES
+from scipy.stats import trim_mean
+
+import pgjax as pg
+
+
+class Finish(NamedTuple):
+    seconds: float
+    steps: int
+    score: float
+
+
+def ours(task: str) -> Finish:
+    race = RACES[task]
+    flags = {"seeds": race.seeds, "steps": race.steps, "evaluations": 1, "episodes": race.episodes}
+    words = ["train", race.algorithm, task, *(f"--{name}={x}" for name, x in flags.items())]
+    words += ["--greedy"] * race.is_simulator  # as the Zoo evaluates
+    with tempfile.TemporaryDirectory() as folder:
+        _, seconds = timed(
+            subprocess.check_output,
+            [sys.executable, "-m", "pgjax", *words, "--out=out"],
+            cwd=folder,
+            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"},
+        )
+        return Finish(seconds, race.steps, pg.load(f"{folder}/out").summary()["iqm"].item())
+
+
+def theirs(task: str, number: int, limit: float) -> Finish:
+    """Where one of the task's peers reaches the score, or else gives up or passes `limit`."""
+    race = RACES[task]
+    if race.peers[number].library == "rejax":  # it has a thread for each core
+        commands = [[peers.rejax_python(), HERE / "race_rejax.py"]]
+    else:
+        cores = min(os.process_cpu_count() or 1, race.seeds)
+        commands = [[peers.sbx_python(), HERE / "race_zoo.py", x, cores] for x in range(cores)]
+    finish = Finish(math.inf, 0, math.nan)
+    with contextlib.ExitStack() as stack:
+        folder, outputs = stack.enter_context(tempfile.TemporaryDirectory()), []
+        for command in commands:
+            words = map(str, [*command, task, number, limit, time.time()])
+            child = subprocess.Popen(list(words), stdout=subprocess.PIPE, text=True, cwd=folder)
+            stack.enter_context(child)
+            stack.callback(child.kill)
+            outputs.append(_reports(child))
+        for reports in zip(*outputs, strict=False):
+            score = trim_mean([x for report in reports for x in report["scores"]], 0.25)
+            finish = Finish(max(x["clock"] for x in reports), reports[0]["steps"], float(score))
+            if score >= race.score:
+                break
+    return finish
+
+
+def _reports(child: subprocess.Popen):
+    yield from (json.loads(line) for line in child.stdout if line.startswith("{"))
+    if child.wait():  # a peer that failed has not lost
+        raise subprocess.CalledProcessError(child.returncode, child.args)
+
+
+def main(tasks: list[str]) -> int:
+    if unknown := set(tasks) - set(RACES):
+        sys.exit(f"unknown tasks: {', '.join(unknown)}; there are {', '.join(RACES)}")
+    own, peer = ("pgjax", "Steps", "IQM", "Seconds"), ("Fastest peer", "Steps", "Seconds")
+    header("Task", "Score", "Seeds", *own, *peer, "Ratio")
+    ratios, is_met = [], True
+    for task in tasks or RACES:
+        race, mine = RACES[task], ours(task)
+        best, winner = Finish(math.inf, 0, math.nan), "none reached it"
+        for number, entry in enumerate(race.peers):
+            finish, name = theirs(task, number, best.seconds), f"{entry.library} {entry.algorithm}"
+            print(f"{task}, {name}: {finish}", file=sys.stderr)
+            if finish.score >= race.score and finish.seconds < best.seconds:
+                best, winner = finish, name
+        is_met &= mine.score >= race.score
+        counts = mine.score >= race.score and best.steps
+        ratios += [best.seconds / mine.seconds] if counts else []
+        row(
+            *(task, f"{race.score:g}, {race.source}", race.seeds, f"`{race.algorithm}`"),
+            *(rate(mine.steps), f"{mine.score:.4g}", f"{mine.seconds:.1f}"),
+            *(winner, rate(best.steps), f"{best.seconds:.1f}"),
+            f"{ratios[-1]:.2f}" if counts else "–",
+        )
+    if ratios:
+        print(f"\nGeometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}")
+    return int(not is_met)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
