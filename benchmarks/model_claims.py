@@ -28,7 +28,7 @@ import pgjax as pg
 from pgjax.reproductions import kit
 
 ENV = pg.make("Pendulum-v1")
-COLUMNS = "Method", "Steps to the bar", "Runs that miss it", "Final return"
+COLUMNS = "Method", "Steps to the score", "Runs that never get there", "Final return"
 
 
 def state_of(obs: jax.Array) -> EnvState:

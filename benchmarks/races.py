@@ -1,8 +1,8 @@
 """The tasks of `time_to_score.py`, and each peer's own tuned settings for them.
 
 Rejax's are those of its repository's `configs/gymnax/` and `benchmark/`, and on MinAtar also
-PureJaxRL's. The others are RL Baselines3 Zoo's (2.9), which SBX uses too. On a simulator only SBX
-runs them, as `simulator_speed.py` shows it to be the faster at equal settings.
+PureJaxRL's. The others are RL Baselines3 Zoo's (2.9), which SBX uses too. On MuJoCo only SBX runs
+them, as `simulator_speed.py` shows it to be the faster there at equal settings.
 """
 
 from typing import Any, NamedTuple
@@ -29,6 +29,8 @@ class Race(NamedTuple):
     peers: list[Entry]
     """The likeliest winner first, as each is stopped at the best time so far."""
     is_simulator: bool = False
+    flags: tuple[str, ...] = ()
+    """Changes to pgjax's preset."""
 
     @property
     def episodes(self) -> int:
@@ -69,10 +71,10 @@ _THRESHOLD, _MINATAR_DQN = "Gymnasium's threshold", "Young and Tian's DQN"
 
 RACES = {
     "CartPole-v1": Race(475, _THRESHOLD, 32, "ppo", 40_000, [
+        _PQN,
         Entry("rejax", "ppo", 100_000, 2500, _PPO),
         Entry("rejax", "dqn", 100_000, 2500, _replay(10, 50_000, 5000, 100, polyak=0.98, **_DQN)),
         Entry("rejax", "sac", 50_000, 1000, _SAC | {"target_entropy_ratio": 0.7}),
-        _PQN,
         Entry("stable_baselines3", "ppo", 100_000, 2560, _zoo_ppo(
             8, 32, 256, 20, gae_lambda=0.8, gamma=0.98, learning_rate=(1e-3,), clip_range=(0.2,))),
     ]),
@@ -96,16 +98,20 @@ RACES = {
             agent_kwargs=_SWISH, **_NORMALIZED)),
         Entry("sbx", "sac", 20_000, 500, {"learning_rate": 1e-3}),
     ]),
-    "Breakout-MinAtar": Race(10, _MINATAR_DQN, 4, "dqn", 500_000, _MINATAR),
-    "SpaceInvaders-MinAtar": Race(44, _MINATAR_DQN, 4, "dqn", 500_000, _MINATAR),
+    "Breakout-MinAtar": Race(10, _MINATAR_DQN, 4, "dqn", 400_000, _MINATAR),
+    "SpaceInvaders-MinAtar": Race(44, _MINATAR_DQN, 4, "ppo", 500_000, _MINATAR, flags=(
+        "--shared-torso", "--num-steps=32", "--num-epochs=2", "--num-minibatches=4", "--gamma=0.97",
+        "--gae-lambda=0.8", "--entropy-coef=0.02", "--value-clip=None",
+        "--learning-rate=LinearSchedule(1e-2, 2e-3, 500_000)")),
     "LunarLander-v3": Race(200, _THRESHOLD, 4, "ppo", 150_000, [
-        Entry("sbx", "ppo", 10**6, 32_768, _zoo_ppo(
-            16, 1024, 64, 4, gae_lambda=0.98, gamma=0.999, ent_coef=0.01)),
         Entry("sbx", "dqn", 100_000, 5000, {
             "learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000, "learning_starts": 0,
             "target_update_interval": 250, "train_freq": 4, "gradient_steps": 4,
             "exploration_fraction": 0.12, "exploration_final_eps": 0.1,
             "policy_kwargs": {"net_arch": [256, 256]}}),
+        *(Entry(library, "ppo", 10**6, 32_768, _zoo_ppo(
+            16, 1024, 64, 4, gae_lambda=0.98, gamma=0.999, ent_coef=0.01))
+          for library in ("sbx", "stable_baselines3")),
     ], True),
     "InvertedDoublePendulum-v4": Race(9100, _THRESHOLD, 4, "ppo", 50_000, [
         Entry("sbx", "ppo", 10**6, 5120, _zoo_ppo(
@@ -114,11 +120,11 @@ RACES = {
         _ZOO_SAC,
     ], True),
     "HalfCheetah-v4": Race(1443, "CleanRL's PPO", 4, "ppo", 80_000, [
-        _ZOO_SAC,
         Entry("sbx", "ppo", 10**6, 10_240, _zoo_ppo(
             1, 512, 64, 20, gamma=0.98, learning_rate=2.063e-5, ent_coef=4.02e-4, clip_range=0.1,
             gae_lambda=0.92, max_grad_norm=0.8, vf_coef=0.581, normalize=True,
             policy_kwargs={"log_std_init": -2, "net_arch": [256, 256], "activation_fn": "relu"})),
+        _ZOO_SAC,
     ], True),
 }
 # fmt: on

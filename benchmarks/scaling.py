@@ -1,4 +1,4 @@
-"""Time and memory at ten times the steps, seeds or buffer: `python benchmarks/scaling.py`."""
+"""Time and memory at ten times each size: `python benchmarks/scaling.py`."""
 
 import json
 import sys
@@ -13,12 +13,23 @@ BASE = {
     "ppo": {"steps": 100_000, "seeds": 4},
     "dqn": {"steps": 100_000, "seeds": 4, "buffer_size": 100_000},
     "q-learning": {"steps": 200_000, "seeds": 100},
+    "tune": {"trials": 30},
 }
+
+
+def searched(trials: int, steps: int = 20_000) -> None:
+    """A search whose budget is that of so many whole runs."""
+    space = {"learning_rate": pg.LogUniform(1e-4, 1e-1), "gae_lambda": pg.Uniform(0.5, 1)}
+    algo = pg.preset("ppo", "CartPole-v1", steps)
+    pg.tune(algo, "CartPole-v1", space, steps=steps, budget=trials * steps, seeds=2)
 
 
 def measure(name: str, grown: str) -> tuple[float, float]:
     """Seconds without compilation, and peak memory, with one size ten times its base."""
     sizes = {size: value * (10 if size == grown else 1) for size, value in BASE[name].items()}
+    if name == "tune":
+        searched(3)
+        return timed(searched, sizes["trials"])[1], peak_megabytes()
     steps, seeds = sizes.pop("steps"), sizes.pop("seeds")
     algo, env = pg.algorithm(name, **sizes), "garnet" if name == "q-learning" else "CartPole-v1"
     pg.sweep(algo, env, 1, seeds)

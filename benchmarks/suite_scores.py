@@ -35,7 +35,9 @@ def measure(name: str, env: str, folder: Path) -> bool:
     before = untrained(pg.preset(name, env), env, range(2), 8)["eval_return"].max()
     is_met = bool(scores.mean(skipna=False) >= bar > before)
     each = ", ".join(f"{x:.4g}" for x in scores)
-    cells = f"{scores.mean():.4g} ({each})", f"{before:.3g}", f"{bar}{'' if is_met else ', missed'}"
+    cells = f"{scores.mean():.4g} ({each})", f"{before:.3g}"
+    if not is_met:
+        print(f"{name} on {env} does not pass {bar}", file=sys.stderr)
     row(env, f"`{name}`", f"{pg.preset_steps(name, env) / 1000:,g}k", *cells)
     return is_met
 
@@ -48,7 +50,7 @@ def main() -> int:
     chosen = [pair for pair in BARS if all(word in " ".join(pair) for word in options.words)]
     if not chosen:
         parser.error(f"no row has all of: {', '.join(options.words)}")
-    header("Task", "Algorithm", "Steps", "Score (each seed's)", "Untrained", "Bar")
+    header("Task", "Algorithm", "Steps", "Score (each seed's)", "Untrained")
     with tempfile.TemporaryDirectory() as scratch:
         return int(not all([measure(*pair, options.out or Path(scratch)) for pair in chosen]))  # noqa: C419
 

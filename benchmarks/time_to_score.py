@@ -6,6 +6,7 @@ too, but its evaluations are free, and its clock stops at the first one that rea
 Both sides use every core (Linux only). The exit status is 1 if pgjax ends under a score.
 """
 
+import argparse
 import contextlib
 import json
 import math
@@ -35,7 +36,7 @@ def ours(task: str) -> Finish:
     race = RACES[task]
     flags = {"seeds": race.seeds, "steps": race.steps, "evaluations": 1, "episodes": race.episodes}
     words = ["train", race.algorithm, task, *(f"--{name}={x}" for name, x in flags.items())]
-    words += ["--greedy"] * race.is_simulator  # as the Zoo evaluates
+    words += [*race.flags, *["--greedy"] * race.is_simulator]  # as the Zoo evaluates
     with tempfile.TemporaryDirectory() as folder:
         _, seconds = timed(
             subprocess.check_output,
@@ -77,7 +78,7 @@ def _reports(child: subprocess.Popen):
         raise subprocess.CalledProcessError(child.returncode, child.args)
 
 
-def main(tasks: list[str]) -> int:
+def main(tasks: list[str], alone: bool) -> int:
     if unknown := set(tasks) - set(RACES):
         sys.exit(f"unknown tasks: {', '.join(unknown)}; there are {', '.join(RACES)}")
     own, peer = ("pgjax", "Steps", "IQM", "Seconds"), ("Fastest peer", "Steps", "Seconds")
@@ -85,8 +86,8 @@ def main(tasks: list[str]) -> int:
     ratios, is_met = [], True
     for task in tasks or RACES:
         race, mine = RACES[task], ours(task)
-        best, winner = Finish(math.inf, 0, math.nan), "none reached it"
-        for number, entry in enumerate(race.peers):
+        best, winner = Finish(math.inf, 0, math.nan), "–"
+        for number, entry in enumerate([] if alone else race.peers):
             finish, name = theirs(task, number, best.seconds), f"{entry.library} {entry.algorithm}"
             print(f"{task}, {name}: {finish}", file=sys.stderr)
             if finish.score >= race.score and finish.seconds < best.seconds:
@@ -106,4 +107,9 @@ def main(tasks: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*")
+    parser.add_argument(
+        "--alone", action="store_true", help="without the peers, which take an hour"
+    )
+    sys.exit(main(**vars(parser.parse_args())))

@@ -107,7 +107,6 @@ from .core.state import TrainState as TrainState
 from .core.transition import Transition as Transition
 from .envs.discretized import Discretized as Discretized
 from .envs.dynamics import DynamicsModel as DynamicsModel
-from .envs.dynamics import RoughSimulator as RoughSimulator
 from .envs.finite import FiniteMDP as FiniteMDP
 from .envs.games.matrix import MatrixGame as MatrixGame
 from .envs.games.opponents import LiveAgent as LiveAgent
@@ -131,6 +130,7 @@ from .envs.playground import Playground as Playground
 from .envs.problems.changing import ChangingMDP as ChangingMDP
 from .envs.problems.routing import direct_distance_baseline as direct_distance_baseline
 from .envs.registry import problem as problem
+from .envs.rough import RoughSimulator as RoughSimulator
 from .envs.simulators.pool import close_simulators as close_simulators
 from .envs.starts import StartingAnywhere as StartingAnywhere
 from .experience.demonstrations import Demonstrations as Demonstrations

@@ -16,6 +16,7 @@ from jax.flatten_util import ravel_pytree
 
 import pgjax as pg
 from pgjax._cpu.compiling import for_the_library
+from pgjax._cpu.jaxprs import as_function
 from pgjax._cpu.kernels import plain
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="choices made for CPUs")
@@ -220,3 +221,17 @@ def test_a_wide_network_ends_alike_on_any_number_of_cores():
         return subprocess.check_output([sys.executable, "-c", WIDE], env=environment)
 
     assert hash(run(1)) == hash(run(8))
+
+
+@pytest.mark.parametrize("shape", [(1024,), (9155,), (128, 64), (3, 50, 17), (700, 3), (5, 16)])
+def test_sums_along_vectors_are_the_sums(shape):
+    x = np.random.default_rng(0).normal(1, 1, shape).astype(np.float32)
+
+    def sums(x):
+        return x.sum(-1), x.sum(0), x.sum(), x.ravel() @ x.ravel()
+
+    traced = jax.make_jaxpr(sums)(x)
+    rewritten = for_the_library(traced)
+    assert (rewritten is traced) == (x.size < 1024)
+    for ours, exact in zip(as_function(rewritten)(x), sums(x.astype(float)), strict=True):
+        np.testing.assert_allclose(ours, exact, 1e-5, 1e-5)

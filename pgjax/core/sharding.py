@@ -24,13 +24,13 @@ def over(devices: Sequence[jax.Device]) -> Iterator[NamedSharding]:
         yield NamedSharding(mesh, PartitionSpec())
 
 
-def shared_out[T](tree: T, axis: int = 0) -> T:
-    """The arrays, divided along this axis among the devices of `over`, if there are any."""
+def shared_out[T](tree: T) -> T:
+    """The arrays, divided along their first axis among the devices of `over`, if there are any."""
     if (mesh := _mesh.value) is None:
         return tree
-    sharding = NamedSharding(mesh, PartitionSpec(*[None] * axis, _AXIS))
+    sharding = NamedSharding(mesh, PartitionSpec(_AXIS))
 
     def divided(x: jax.Array) -> jax.Array:
-        return x if x.shape[axis] % mesh.size else jax.lax.with_sharding_constraint(x, sharding)
+        return x if len(x) % mesh.size else jax.lax.with_sharding_constraint(x, sharding)
 
     return jax.tree.map(divided, tree)

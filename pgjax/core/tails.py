@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from pgjax.core.env import is_traced
+from pgjax.core.config import on_device
 from pgjax.core.state import TrainState
 from pgjax.core.trees import Tree
 
@@ -91,6 +91,9 @@ class Ring(struct.PyTreeNode):
         return tables
 
 
+_HOLDERS = Ring, TrainState
+
+
 def _tables(ring: Ring) -> Tree:
     fields = vars(ring)
     return fields.get(_PENDING, fields.get(ring.ring_fields[0]))
@@ -110,7 +113,7 @@ def _changed(
     new = {
         name: _changed(x, change, hide, f"{path}/{name}")
         for name, x in fields.items()
-        if isinstance(x, Ring | TrainState)
+        if isinstance(x, _HOLDERS)
     }
     if not isinstance(node, Ring) and all(x is fields[name] for name, x in new.items()):
         return node
@@ -151,6 +154,8 @@ def sparing(function: Callable[..., tuple[Tree, Tree]]) -> Callable[..., tuple[T
             if isinstance(cursor, jax.core.Tracer):
                 return table
             if not isinstance(table, Tailed):
+                if not _is_large(table):
+                    return table
                 length = _tail_length(table, algo.steps_per_iteration() or state.spec.max_steps)
                 if not length:
                     return table
@@ -162,7 +167,7 @@ def sparing(function: Callable[..., tuple[Tree, Tree]]) -> Callable[..., tuple[T
         def closed(table: Table, *_: Tree) -> Table:
             if not isinstance(table, Tailed):
                 return table
-            if is_traced(table):  # under a transformation that closes over the state
+            if isinstance(table.tail, jax.core.Tracer):  # a transformation closes over the state
                 lost.append(True)
                 return table
             before = given[table.tag]
@@ -174,6 +179,7 @@ def sparing(function: Callable[..., tuple[Tree, Tree]]) -> Callable[..., tuple[T
             is_full = reach + 2 * (reach - int(before.reach)) > len(table.tail)
             return _merged(table) if is_full else table
 
+        algo, argument = on_device(algo), on_device(argument)
         is_state = isinstance(state, TrainState)
         with_tails = _changed(state, opened) if is_state else state
         if not given:
@@ -185,10 +191,13 @@ def sparing(function: Callable[..., tuple[Tree, Tree]]) -> Callable[..., tuple[T
     return spared
 
 
+def _is_large(table: jax.Array) -> bool:
+    is_concrete = isinstance(table, jax.Array) and not isinstance(table, jax.core.Tracer)
+    return is_concrete and table.nbytes >= _LEAST_BYTES
+
+
 def _tail_length(table: jax.Array, rows_per_call: int) -> int:
     """About √(N · rows), for which copying tails costs as much as merging; 0 for no tail."""
-    if not isinstance(table, jax.Array) or is_traced(table) or table.nbytes < _LEAST_BYTES:
-        return 0
     length = _growth[table.shape] * max(
         2 * math.isqrt(len(table) * rows_per_call), 8 * rows_per_call
     )

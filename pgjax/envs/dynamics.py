@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +11,17 @@ import numpy as np
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from pgjax.core import checks
-from pgjax.core.checks import Function, OptionalFunction, Size
+from pgjax.core.checks import OptionalFunction, Size
 from pgjax.core.config import Config
-from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
 from pgjax.core.schedules import Rate
-from pgjax.core.spaces import Box, Dict, Leaf, MultiDiscrete, cast, named_leaves, tree_of, zeros
+from pgjax.core.spaces import Box, Dict, MultiDiscrete, tree_of, zeros
 from pgjax.core.spec import MASK, Spec
 from pgjax.core.state import Metrics, mean_or_nan
-from pgjax.core.transition import Transition, harmless_successor
+from pgjax.core.transition import Transition
 from pgjax.core.trees import Obs, Params, Scalar, Tree, where_rows
+from pgjax.envs.rough import FLAG, RoughSimulator, scalars, simulated
 from pgjax.networks.modules import in_training
 from pgjax.networks.network import Network, Torso
 from pgjax.networks.predictions import Amount, Choices, prediction_for
@@ -36,40 +35,7 @@ Named = dict[str, jax.Array]
 Statistics = dict[str, Moments]
 """For each of those names, the moments of its departures from the guess."""
 
-_FLAG = Box((), dtype=bool)
 _NEXT_MASK = f"next_obs/{MASK}"
-
-
-class RoughSimulator(Config):
-    """An environment as a function from an observation and an action to what follows.
-
-    Its random numbers are fixed, so a model learns all the noise.
-
-    >>> maze = pg.gridworld("S.G")
-    >>> [x.item() for x in pg.RoughSimulator(maze, maze.state_at)(jnp.int32(1), jnp.int32(1))]
-    [2, 1.0, True]
-    """
-
-    env: Annotated[Env, checks.instance(Env, {})]
-    """The environment. It has the real one's spaces, and parameters that may be wrong."""
-    state_of: Function
-    """Maps one observation to the state of `env` that it shows."""
-
-    def validate(self) -> None:
-        if self.env.on_host:
-            raise InputError(
-                f"{self.env.name} steps in Python, and cannot be put into a state; give the model "
-                "a JAX function of (obs, action) as its simulator"
-            )
-
-    def __call__(self, obs: Obs, action: jax.Array) -> tuple[Obs, jax.Array, jax.Array]:
-        """The successor, the reward, and whether the step terminates."""
-        key, state = jax.random.key(0), self.state_of(obs)
-        wanted: Tree = jax.tree.structure(jax.eval_shape(self.env.reset, jax.random.clone(key))[1])
-        if wanted != (given := jax.tree.structure(state)):
-            raise InputError(f"state_of gives {given}, but a state of {self.env.name} is {wanted}")
-        step = self.env.step(key, state, action)
-        return step.next_obs, step.reward, step.terminated
 
 
 class Imagined(NamedTuple):
@@ -267,7 +233,7 @@ class DynamicsModel(Config):
         """What the user's functions give for observations, actions and successors `[B]`."""
         parts, fields = self._parts(spec), {"reward": "reward", "terminated": "termination"}
         return {
-            name: _scalars(f"the model's {field}", jax.vmap(known)(*steps), parts[name].space)
+            name: scalars(f"the model's {field}", jax.vmap(known)(*steps), parts[name].space)
             for name, field in fields.items()
             if (known := getattr(self, field))
         }
@@ -282,7 +248,7 @@ class DynamicsModel(Config):
         if spec.has_mask:  # it holds flags, whatever its dtype
             seen |= {MASK: Box(spec.mask_shape, binary=True, dtype=seen[MASK].dtype)}
         spaces = {"obs": seen, "action": spec.action, "next_obs": seen}
-        spaces |= {"reward": Box(()), "terminated": _FLAG}
+        spaces |= {"reward": Box(()), "terminated": FLAG}
         spaces |= {"rough": seen} if self.simulator else {}
         return {name: prediction_for(x) for name, x in flatten_dict(spaces, sep="/").items()}
 
@@ -360,9 +326,9 @@ class DynamicsModel(Config):
         values, count = {"obs": obs, "action": action}, len(action)
         guesses = jax.tree.map(jnp.zeros_like, values)
         guesses |= {"next_obs": obs, "reward": zeros(Box(()), count)}
-        guesses |= {"terminated": zeros(_FLAG, count)}
+        guesses |= {"terminated": zeros(FLAG, count)}
         if self.simulator is not None:
-            guesses |= _simulated(self.simulator, spec, obs, action) | {"rough": obs}
+            guesses |= simulated(self.simulator, spec, obs, action) | {"rough": obs}
             values["rough"] = guesses["next_obs"]
         return flatten_dict(values, sep="/"), flatten_dict(guesses, sep="/")
 
@@ -385,34 +351,6 @@ def _one_step(model: DynamicsModel, spec: Spec) -> Imagined:
     init_key, key = jax.random.split(jax.random.key(0))
     obs, action = zeros(spec.observation, 1), zeros(spec.action, 1)
     return model.sample(spec, *model.init(spec, init_key), key, obs, action)
-
-
-def _scalars(source: str, given: Tree, space: Leaf) -> jax.Array:
-    """One number for each step, `[B]`."""
-    if not isinstance(given, jax.Array) or given.size != len(given):
-        shape = jax.tree.map(lambda x: x.shape[1:], given)
-        raise InputError(f"{source} must be one number for a step, but has shape {shape}")
-    return given.reshape(-1).astype(space.dtype)
-
-
-def _simulated(simulator: Function, spec: Spec, obs: Obs, action: jax.Array) -> dict[str, Tree]:
-    """A simulator's `next_obs` and, if it gives them, its `reward` and `terminated`."""
-    found = jax.vmap(simulator)(obs, action)
-    next_obs, *more = found if isinstance(found, tuple) else (found,)
-    if len(more) > 2:
-        raise InputError("simulator must give next_obs, and may add the reward and terminated")
-    for name, array, leaf in named_leaves("the simulator's next_obs", next_obs, spec.observation):
-        if (shape := jnp.shape(array)[1:]) != leaf.shape:
-            raise InputError(f"{name} has shape {shape}, but the environment has {leaf}")
-    guesses = {
-        name: _scalars(f"the simulator's {name}", given, space)
-        for name, space, given in zip(
-            ("reward", "terminated"), (Box(()), _FLAG), more, strict=False
-        )
-    }
-    ended: Tree = guesses.get("terminated", zeros(_FLAG, len(action)))
-    next_obs = cast("next_obs", next_obs, spec.observation)
-    return guesses | {"next_obs": harmless_successor(next_obs, ended, spec.observation)}
 
 
 def _with_an_action(spec: Spec, mask: jax.Array, chances: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ import numpy as np
 from pgjax.core import checks
 from pgjax.core.config import Leaves
 from pgjax.core.env import Env, Step, is_traced
-from pgjax.core.errors import InputError, lookup
+from pgjax.core.errors import InputError, by_name
 from pgjax.core.keys import Key
 from pgjax.core.spaces import batch_shape, cast
 from pgjax.core.spec import Spec
@@ -121,6 +121,6 @@ class LearnedEnv(Env):
         return {"max_steps": self.spec.max_steps, "starts": self.starts}
 
     def with_params(self, **changes: Any) -> Self:
-        changes = {lookup(f"{self.name} option", k, self.parameters()): changes[k] for k in changes}
+        changes = by_name(f"{self.name} option", changes, self.parameters())
         limit = changes.pop("max_steps", self.spec.max_steps)
         return self.replace(declared=dataclasses.replace(self.spec, max_steps=limit), **changes)

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from pgjax.core.env import Env
 from pgjax.core.errors import InputError
 from pgjax.core.keys import Key
-from pgjax.core.transition import Transition
 from pgjax.core.trees import Obs, Scalar, Tree
 from pgjax.envs.games.rules import SIGN, Board, Turns, require_perfect_information
 from pgjax.envs.learned import Imagining, LearnedEnv
@@ -41,9 +40,8 @@ def root_of(model: Env, env_state: Tree, obs: Obs) -> Tree:
     return env_state.board if is_match else env_state
 
 
-def turn_sign(model: Env, steps: Transition | dict[str, Tree]) -> Scalar:
-    """−1 where the steps, or a step's `info`, hand the move to the other player; otherwise 1."""
-    info = steps.extras if isinstance(steps, Transition) else steps
+def turn_sign(model: Env, info: dict[str, Tree]) -> Scalar:
+    """−1 where a step's `info`, or a batch's `extras`, say that the other player moves; else 1."""
     return info[SIGN] if isinstance(model, Turns) else 1.0
 
 

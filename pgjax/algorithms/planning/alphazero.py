@@ -215,7 +215,7 @@ class AlphaZero(pg.RolloutAlgorithm[State], name="alphazero"):
         searched = jnp.roll(batch.extras["search_value"], -1, 0)
         is_last = batch.stops.at[-1].set(True)
         later = jnp.where(is_last, self.value(state, batch.next_obs), searched)
-        discount = self.gamma * experience.turn_sign(state.model, batch)
+        discount = self.gamma * experience.turn_sign(state.model, batch.extras)
         # What follows a random move is not what the position was worth, so its own v stands in.
         strays = state.spec.choices.index(batch.action) != batch.extras["search_action"][..., 0]
         reward = jnp.where(strays, batch.extras["search_value"], batch.reward)
