@@ -51,7 +51,15 @@ def test_an_id_follows_a_plain_loop(name, engine, limit):
     pytest.importorskip(engine)
     env = pg.make(name.lower(), max_steps=limit)
     assert against_a_plain_loop(env, gymnasium.make(name, limit), 10 * limit).all()
-    assert text.parse(text.describe(env)) == env and pg.preset_steps("ppo", env) == 1_000_000
+    assert text.parse(text.describe(env)) == env
+    assert pg.preset_steps("ppo", env) == {"mujoco": 1_000_000, "Box2D": 200_000}[engine]
+
+
+def test_an_ids_own_preset_comes_before_its_familys():
+    pytest.importorskip("mujoco")
+    ids = "HalfCheetah-v4", "gymnasium:HalfCheetah-v4", "HalfCheetah-v5"
+    assert [pg.preset_steps("ppo", name) for name in ids] == [300_000, 300_000, 1_000_000]
+    assert pg.preset_steps("sac", ids[0]) == pg.preset_steps("sac", ids[2])
 
 
 @pytest.mark.exhaustive
