@@ -37,6 +37,9 @@ class RaceClock:
 
 def peak_megabytes(who: int = resource.RUSAGE_SELF) -> float:
     """The most memory that this process, or its largest child, has held on the host."""
+    if who == resource.RUSAGE_SELF and sys.platform == "linux":
+        # There `getrusage` starts from the peak of the process that started this one.
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(who).ru_maxrss * unit / 2**20
 

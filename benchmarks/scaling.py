@@ -28,7 +28,7 @@ def measure(name: str, grown: str) -> tuple[float, float]:
     """Seconds without compilation, and peak memory, with one size ten times its base."""
     sizes = {size: value * (10 if size == grown else 1) for size, value in BASE[name].items()}
     if name == "tune":
-        searched(3)
+        searched(4)
         return timed(searched, sizes["trials"])[1], peak_megabytes()
     steps, seeds = sizes.pop("steps"), sizes.pop("seeds")
     algo, env = pg.algorithm(name, **sizes), "garnet" if name == "q-learning" else "CartPole-v1"

@@ -103,7 +103,8 @@ def _print_scores(title: str, table: pd.DataFrame) -> None:
     shown = table.assign(iqm=scores["iqm"], mean=scores["mean"])
     shown["iqm_low"] = (scores["iqm_low"] + " to " + scores["iqm_high"]).replace("- to -", "-")
     shown = shown.drop(columns="iqm_high").rename(columns={"iqm": "IQM", "iqm_low": "95% interval"})
-    print_table(title, list(shown), shown.astype(object).fillna("").itertuples(index=False))
+    cells = shown.astype(object).where(shown.notna(), "")
+    print_table(title, list(shown), cells.itertuples(index=False))
 
 
 def _score(value: float) -> str:
