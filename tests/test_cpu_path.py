@@ -235,3 +235,11 @@ def test_sums_along_vectors_are_the_sums(shape):
     assert (rewritten is traced) == (x.size < 1024)
     for ours, exact in zip(as_function(rewritten)(x), sums(x.astype(float)), strict=True):
         np.testing.assert_allclose(ours, exact, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2**18,), (2**24,), (2, 4096), (2, 2**22)])
+def test_a_very_long_sum_stays_accurate(shape):
+    x = np.full(shape, 0.1, np.float32)
+    rewritten = for_the_library(jax.make_jaxpr(lambda x: x.sum(-1))(x))
+    (found,) = jax.jit(as_function(rewritten))(x)
+    np.testing.assert_allclose(found, x.sum(-1, dtype=float), 1e-4)

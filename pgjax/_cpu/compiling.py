@@ -26,6 +26,8 @@ _KERNEL_OPTIONS = _CPU_OPTIONS | {_LIBRARY: ""}
 # XLA keeps a product of fewer multiplications on one thread.
 _SHARED_AMONG_THREADS = 2**16
 _LANES, _LONG = 64, 1024
+# Each lane adds its terms in turn. Past this many, XLA's tree of sums is the more accurate.
+_MOST_IN_TURN = 4096
 
 # Tracing holds the interpreter anyway, and taking turns lets one program reuse another's traces.
 TRACING = threading.RLock()
@@ -43,14 +45,15 @@ def _along_vectors(equation: Any) -> Callable[..., jax.Array] | None:
         return None
     if name == "dot_general":
         is_inner = equation.outvars[0].aval.ndim == 0 and operands[0].ndim == 1
-        return (lambda x, y: _total(x * y)) if is_inner and operands[0].size >= _LONG else None
+        suits = is_inner and _LONG <= operands[0].size <= _LANES * _MOST_IN_TURN
+        return (lambda x, y: _total(x * y)) if suits else None
     (summed,) = operands
     if equation.params["axes"] != (summed.ndim - 1,) or summed.size < _LONG:
         return None
     *rows, width = summed.shape
     if not rows:
-        return _total
-    if width < _LANES // 4:
+        return _total if width <= _LANES * _MOST_IN_TURN else None
+    if not _LANES // 4 <= width <= _MOST_IN_TURN:
         return None
     return lambda x: (x.reshape(-1, width) @ jnp.ones(width, x.dtype)).reshape(rows)
 
