@@ -36,3 +36,17 @@ def test_a_deferred_module_loads_at_its_first_use(tmp_path, monkeypatch):
         assert slow_one.VALUE == 3
     assert sys.modules.pop("slow_one") is not slow_one
     assert sys.modules["sys"] is sys
+
+
+LIMITED = """
+import threadpoolctl
+from pgjax.training.chunk import one_thread_for_each_solve
+with one_thread_for_each_solve():
+    import scipy.linalg
+    assert all(x["num_threads"] == 1 for x in threadpoolctl.threadpool_info())
+"""
+
+
+def test_scipys_lapack_has_one_thread_though_nothing_had_loaded_it(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    subprocess.run([sys.executable, "-c", LIMITED], check=True)

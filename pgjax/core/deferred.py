@@ -4,11 +4,14 @@ Python 3.15's lazy imports can replace this file.
 """
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import ThreadpoolController
 
 
 class _StandIn(ModuleType):
@@ -36,6 +39,13 @@ def deferring(*names: str) -> Iterator[None]:
             module.withdraw()
 
 
+@functools.cache
+def thread_pools() -> ThreadpoolController:
+    """Those of NumPy and of SciPy, whose LAPACK JAX calls. Only a loaded library is found."""
+    importlib.import_module("scipy.linalg")
+    return ThreadpoolController()
+
+
 if TYPE_CHECKING:
     import pandas as pd
     from scipy import ndimage, optimize, sparse, special, stats
@@ -57,4 +67,5 @@ __all__ = [
     "sparse",
     "special",
     "stats",
+    "thread_pools",
 ]

@@ -7,9 +7,8 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from pgjax.core.deferred import csgraph, linalg, sparse
+from pgjax.core.deferred import csgraph, linalg, sparse, thread_pools
 
 Approximation = Callable[[np.ndarray], np.ndarray]
 
@@ -17,7 +16,6 @@ _ALWAYS_FACTORED = 1000
 # The factors hold a dense block about as wide as the chain's graph; wider ones take minutes.
 _WIDEST_FACTORED = 3000
 _ROUNDS, _SPREADING_STEPS = 40, 10
-_thread_pools = functools.cache(ThreadpoolController)
 
 
 class System:
@@ -41,7 +39,7 @@ class System:
             return np.full(len(amounts), np.nan)
         if not self.factored:
             # BLAS shares each dot product among threads, which stall on a busy machine.
-            with _thread_pools().limit(limits=1, user_api="blas"):
+            with thread_pools().limit(limits=1, user_api="blas"):
                 found, holds = self._refined(self._by_krylov, amounts)
                 if not holds and self.would_fill:
                     found, holds = self._refined(self._by_patient_krylov, amounts)

@@ -1,16 +1,15 @@
 """Driving a chunk of runs from the host, in slices short enough to report on and to interrupt."""
 
 import dataclasses
-import functools
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
 import jax
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from pgjax.core.counter import Counter
+from pgjax.core.deferred import thread_pools
 from pgjax.core.state import TrainState
 from pgjax.training.loop import Totals
 from pgjax.training.program import Compiled, Leaves, Program
@@ -20,12 +19,10 @@ Log = dict[str, np.ndarray]
 _SLICE_SECONDS = 0.5
 _FIRST_SLICE_STEPS = 2048
 
-_libraries = functools.cache(ThreadpoolController)
-
 
 def one_thread_for_each_solve() -> AbstractContextManager[object]:
     """A context for training. LAPACK's own threads would spin on the cores of other runs."""
-    return _libraries().limit(limits=1, user_api="blas")
+    return thread_pools().limit(limits=1, user_api="blas")
 
 
 @dataclasses.dataclass
